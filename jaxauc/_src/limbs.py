@@ -1,0 +1,48 @@
+"""Sums held as two float32 limbs, which count exactly to 2**48 without x64.
+
+A pair stands for the sum of its limbs. Functions here take the limbs in either order, and return
+the rounded sum first and the remainder second.
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Limbs: TypeAlias = tuple[jax.Array, jax.Array]
+
+
+def _fast_two_sum(large: jax.Array, small: jax.Array) -> Limbs:
+    """The rounded sum and its exact error (Dekker, 1971)."""
+    rounded = large + small
+    return rounded, small - (rounded - large)
+
+
+def _two_sum(a: jax.Array, b: jax.Array) -> Limbs:
+    """The same, for operands in either order.
+
+    Knuth's form needs no ordering, but XLA simplifies it to nothing when one side is a constant.
+    """
+    ordered = jnp.abs(a) >= jnp.abs(b)
+    return _fast_two_sum(jnp.where(ordered, a, b), jnp.where(ordered, b, a))
+
+
+def add(a: Limbs, b: tuple[jax.Array, ...]) -> Limbs:
+    """Adds any number of limbs to a pair."""
+    rounded, remainder = _two_sum(*a)
+    for limb in b:
+        rounded, error = _two_sum(rounded, limb)
+        rounded, remainder = _fast_two_sum(rounded, remainder + error)
+    return rounded, remainder
+
+
+def total(limbs: Limbs, axis: int) -> Limbs:
+    """Sums along an axis."""
+    return lax.reduce(limbs, (np.float32(0), np.float32(0)), add, (axis,))
+
+
+def from_int32(counts: jax.Array) -> Limbs:
+    """Splits counts, which float32 would round past 2**24, into two parts that it holds."""
+    return (counts & ~0xFF).astype(jnp.float32), (counts & 0xFF).astype(jnp.float32)
