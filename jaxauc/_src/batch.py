@@ -104,7 +104,7 @@ def as_array(name: str, value: ArrayLike) -> Array:
             f"{name} must hold real numbers or booleans; got dtype {array.dtype}. Convert it "
             "first, as in `labels == 'spam'` or `scores.astype(float)`."
         )
-    return array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def for_device(name: str, value: ArrayLike) -> Array:

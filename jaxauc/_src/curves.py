@@ -19,6 +19,12 @@ def _rate(part: Array, rest: Array) -> Array:
     return namespace(part).where(whole > 0, ratio(part, whole), np.nan)
 
 
+def _share_of_last(running: Array) -> Array:
+    """A rate along a curve. With one divisor, rounding cannot make it step back."""
+    total = running[..., -1:]
+    return namespace(running).where(total > 0, ratio(running, total), np.nan)
+
+
 def _f1(tp: Array, fp: Array, fn: Array) -> Array:
     return _rate(tp, (fp + fn) / 2)
 
@@ -162,7 +168,7 @@ def roc_curve(x: Readable) -> RocCurve:
 
 def _roc_curve(source: Source) -> RocCurve:
     counts = _confusion(source, None)
-    return RocCurve(counts.fpr, counts.tpr, counts.thresholds)
+    return RocCurve(_share_of_last(counts.fp), _share_of_last(counts.tp), counts.thresholds)
 
 
 def pr_curve(x: Readable) -> PrCurve:
@@ -172,7 +178,7 @@ def pr_curve(x: Readable) -> PrCurve:
 
 def _pr_curve(source: Source) -> PrCurve:
     counts = _confusion(source, None)
-    return PrCurve(counts.precision, counts.tpr, counts.thresholds)
+    return PrCurve(counts.precision, _share_of_last(counts.tp), counts.thresholds)
 
 
 def operating_point(

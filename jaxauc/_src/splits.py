@@ -32,7 +32,9 @@ def estimate(row: jax.Array, own: jax.Array, background: jax.Array) -> jax.Array
     """
     tied = (_held(row, own).max(-1, keepdims=True) >= _NEARLY_ALL).astype(jnp.float32)
     row = jnp.maximum(row - (1 - tied) * background / row.shape[-1], 0)
-    held = _held(row, own)
+    # With few rows no part may have both classes. The peak is then where one is most concentrated.
+    shares = ratio(row, row.sum(-1, keepdims=True))
+    held = _held(row, own) + 1e-6 * (shares[:, :1] + shares[:, 1:])
     peak = first_true(held == held.max(-1, keepdims=True))[..., None]
     part = jnp.arange(row.shape[-1], dtype=jnp.int32).reshape(1, 1, 1, -1)
 

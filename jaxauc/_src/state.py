@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxauc._src import limbs, settings, store
 from jaxauc._src.compiling import compiled
@@ -87,11 +86,11 @@ def reset(state: State) -> State:
     return _reset(state)
 
 
-@functools.partial(jax.jit, keep_unused=True)
+@jax.jit
 def _reset(state: State) -> State:
     unpack(state, stacked=True)
-    # `zeros_like` fails on an Explicit mesh that is not set as the current one.
-    return jax.tree.map(lambda x: lax.select(False, x, lax.full_like(x, 0)), state)
+    # Zeros made from the state keep its sharding, which constant zeros would not.
+    return jax.tree.map(lambda x: (x < -jnp.inf).astype(jnp.float32), state)
 
 
 def merge(*states: State, axis: int | None = None) -> State:

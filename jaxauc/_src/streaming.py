@@ -7,7 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxauc._src import batch, limbs, settings, store
+from jaxauc._src import batch, counting, limbs, settings, store
 from jaxauc._src.arrays import Array, ArrayLike
 from jaxauc._src.batch import Task
 from jaxauc._src.causes import Cause
@@ -98,7 +98,7 @@ def _update(
         rows = rows.within_unit_interval()
     found = layout.grid.bins(jnp.asarray(rows.scores))
     slots = [bins + table.start for bins, table in zip(found, layout.table_slices, strict=True)]
-    return State({name: store.add_rows(counts, rows, slots, axis_name)})
+    return State({name: counting.add_rows(counts, rows, slots, axis_name)})
 
 
 def decay(state: State, factor: ArrayLike) -> State:
