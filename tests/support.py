@@ -1,0 +1,94 @@
+"""Oracles and inputs that the tests share."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxauc
+
+Y = np.array([0, 1, 0, 1])
+S = np.array([0.1, 0.3, 0.6, 0.8], np.float32)
+
+
+def streamed(labels, scores, weights=None, *, mask=None, **options):
+    return jaxauc.update(jaxauc.init(**options), labels, scores, weights, mask=mask)
+
+
+_jitted_exact = jax.jit(jaxauc.exact, static_argnames=("num_labels", "num_classes"))
+
+
+def traced(labels, scores, weights=None, *, mask=None, **options):
+    arrays = (None if x is None else np.asarray(x) for x in (labels, scores, weights, mask))
+    labels, scores, weights, mask = arrays
+    return _jitted_exact(labels, scores, weights, mask=mask, **options)
+
+
+every_source = pytest.mark.parametrize("source", [streamed, jaxauc.exact, traced])
+exact_sources = pytest.mark.parametrize("source", [jaxauc.exact, traced])
+
+
+def close(actual, expected, within=1e-6):
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=within)
+
+
+def same(a, b):
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+def nan_because(cause, reader, *arguments, **options):
+    """Checks that a reader warns once, with the cause, and gives nothing but NaN."""
+    with pytest.warns(jaxauc.NaNWarning, match=cause) as caught:
+        result = reader(*arguments, **options)
+    assert len(caught) == 1
+    assert all(np.isnan(leaf).all() for leaf in jax.tree.leaves(result))
+
+
+def pairwise_auc(labels, scores, weights=None):
+    """The definition: the weight of the pairs that are in order, with ties counting half."""
+    positive = np.asarray(labels) == 1
+    weights = np.ones(len(positive)) if weights is None else np.asarray(weights, float)
+    p, n = scores[positive, None], scores[None, ~positive]
+    pairs = np.outer(weights[positive], weights[~positive])
+    return (pairs * ((p > n) + (p == n) / 2)).sum() / pairs.sum()
+
+
+def defined_average_precision(labels, scores, weights):
+    """The definition: the mean over positives of the precision at their score."""
+    positive, weights = np.asarray(labels) == 1, np.asarray(weights, float)
+    counted = positive & (weights > 0)
+    above = scores[None] >= scores[counted, None]
+    return np.average(above @ (weights * positive) / (above @ weights), weights=weights[counted])
+
+
+def binormal(rows, seed=0, prevalence=0.4, gap=1.2):
+    rng = np.random.default_rng(seed)
+    labels = rng.random(rows) < prevalence
+    return labels, np.float32(rng.normal(size=rows) + gap * (labels - 0.5))
+
+
+def sigmoid(logits):
+    return 1 / (1 + np.exp(-logits))
+
+
+def awkward(seed, rows=300):
+    """Labels, scores and weights with ties, outliers, extremes and clusters that collide."""
+    rng = np.random.default_rng(seed)
+    labels = rng.random(rows) < rng.uniform(0.1, 0.9)
+    z = rng.normal(size=rows) + rng.normal() * labels
+    centre = rng.choice([0, 0.37, 0.5, 0.99, 1, -2, 3500, 1e-20])
+    tiny = np.finfo(np.float32).tiny
+    extremes = [-np.inf, -3e38, -tiny, -0.0, 0.0, tiny, 0.5, 1, 3e38, np.inf]
+    kinds = [
+        z * 10 ** rng.uniform(-3, 3),
+        np.round(z * 3) / 4,
+        centre + max(abs(centre), 1e-20) * 10 ** rng.uniform(-7, -2) * z,
+        # Between 1/4 and 1/2, scores 59 / 1024 apart share a row of the fine table.
+        0.2505 + 59 / 1024 * rng.integers(3, size=rows) + 10 ** rng.uniform(-6, -3.5) * z,
+        rng.choice(extremes, rows),
+    ]
+    scores = np.choose(rng.choice(5, rows, p=rng.dirichlet([0.3] * 5)), kinds)
+    weights = [np.ones(rows), rng.integers(4, size=rows), np.exp(rng.normal(size=rows) * 4)]
+    weights = np.float32(weights[seed % 3])
+    labels[:2], weights[:2] = [False, True], 1
+    return labels, np.float32(scores), weights

@@ -1,0 +1,132 @@
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn import metrics
+from support import (
+    S,
+    Y,
+    awkward,
+    binormal,
+    close,
+    every_source,
+    exact_sources,
+    nan_because,
+    same,
+    sigmoid,
+    streamed,
+    traced,
+)
+
+import jaxauc
+
+SOURCES = {
+    "high": streamed,
+    "low": functools.partial(streamed, resolution="low"),
+    "custom": functools.partial(streamed, thresholds=[-1, 0, 0.37, 0.5, 1]),
+    "even": functools.partial(streamed, num_thresholds=9),
+    "exact": jaxauc.exact,
+    "traced": traced,
+}
+
+
+def assert_counts_follow(counts, labels, scores, weights, xp=np):
+    thresholds = np.ravel(counts.thresholds)
+    predicted = np.asarray(xp.asarray(scores)[None] >= xp.asarray(thresholds)[:, None], np.float32)
+    positives, negatives = weights * labels, weights * ~labels
+    tp, fp = predicted @ positives, predicted @ negatives
+    expected = tp, fp, negatives.sum() - fp, positives.sum() - tp
+    for actual, count in zip(counts[1:], expected, strict=True):
+        np.testing.assert_array_equal(np.ravel(actual), count)
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_returned_threshold_gives_the_returned_counts(name):
+    for seed in range(40):
+        labels, scores, weights = awkward(seed)
+        weights = np.ceil(weights).clip(max=1000)
+        scores = scores.clip(0, 1) if name == "even" else scores
+        x = SOURCES[name](labels, scores, weights)
+        everywhere = jaxauc.confusion(x)
+        thresholds = np.asarray(everywhere.thresholds)
+        assert (thresholds[1:] <= thresholds[:-1]).all()
+        assert_counts_follow(everywhere, labels, scores, weights)
+        assert_counts_follow(everywhere, labels, scores, weights, xp=jnp)
+        given = np.append(scores[:20], [-np.inf, -7, 0.123, np.inf])
+        assert_counts_follow(jaxauc.confusion(x, given), labels, scores, weights)
+        assert_counts_follow(jaxauc.operating_point(x), labels, scores, weights)
+        same(jaxauc.confusion(x, thresholds), everywhere)
+
+
+@exact_sources
+def test_curves_agree_with_scikit_learn(source):
+    labels, scores = binormal(200)
+    x = source(labels, scores)
+    close(jaxauc.roc_curve(x), metrics.roc_curve(labels, scores, drop_intermediate=False))
+    precision, recall, thresholds = metrics.precision_recall_curve(labels, scores)
+    close(jaxauc.pr_curve(x), (precision[::-1], recall[::-1], [np.inf, *thresholds[::-1]]))
+
+
+@every_source
+def test_a_weighted_curve_runs_from_corner_to_corner_and_never_back(source):
+    labels, scores = binormal(50_000)
+    x = source(labels, scores, np.random.default_rng(0).lognormal(0, 3, 50_000))
+    fpr, tpr, _ = jaxauc.roc_curve(x)
+    assert (fpr[0], tpr[0], fpr[-1], tpr[-1]) == (0, 0, 1, 1)
+    assert (np.diff(fpr) >= 0).all() and (np.diff(tpr) >= 0).all()
+    close(np.trapezoid(tpr, fpr), jaxauc.compute(x), 1e-4)
+
+
+@every_source
+def test_rates_by_hand(source):
+    counts = jaxauc.confusion(source(Y, S, [1, 3, 2, 1]), [[0.3, 0.5, 2]])
+    close(counts[1:], [[[4, 1, 0]], [[2, 2, 0]], [[1, 1, 3]], [[0, 3, 4]]])
+    close(counts.tpr, [[1, 1 / 4, 0]])
+    close(counts.fpr, [[2 / 3, 2 / 3, 0]])
+    close(counts.precision, [[2 / 3, 1 / 3, 1]])
+    close(counts.f1, [[4 / 5, 2 / 7, 0]])
+
+
+@every_source
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({}, (3, 1)),
+        ({"max_fpr": 0}, (1, 0)),
+        ({"max_fpr": 0.2}, (3, 1)),
+        ({"max_fpr": 0.6}, (3, 1)),
+        ({"min_tpr": 0.5}, (3, 1)),
+        ({"min_tpr": 1}, (4, 4)),
+        ({"min_precision": 0.75}, (3, 1)),
+        ({"min_precision": 0.5}, (4, 4)),
+        ({"min_precision": 0.5, "max_fpr": 0.5, "min_tpr": 0.1}, (3, 1)),
+    ],
+)
+def test_operating_points_by_hand(source, limits, expected):
+    x = source([1, 0, 1, 1, 0, 0, 0, 1, 0], np.arange(9, 0, -1))
+    point = jaxauc.operating_point(x, **limits)
+    assert (point.tp, point.fp) == expected
+    assert point.thresholds == 10 - sum(expected)
+
+
+@every_source
+def test_limits_that_no_threshold_meets(source):
+    nan_because("no threshold meets", jaxauc.operating_point, source(Y, S), max_fpr=0, min_tpr=1)
+
+
+@every_source
+def test_a_limit_that_is_met_exactly(source):
+    for negatives in range(30, 60):
+        x = source([0, 1, 0], [3, 2, 1], [3, 41, negatives - 3])
+        assert jaxauc.operating_point(x, max_fpr=3 / negatives, min_tpr=1).fp == 3
+
+
+def test_tpr_at_a_rare_fpr():
+    labels, z = binormal(2_000_000, prevalence=0.01, gap=3)
+    state = streamed(labels, sigmoid(z))
+    fpr, tpr, _ = metrics.roc_curve(labels, sigmoid(z))
+    point = jaxauc.operating_point(state, max_fpr=1e-4)
+    assert point.fpr <= 1e-4
+    close(point.tpr, tpr[fpr <= 1e-4].max(), 2e-3)
+    close(jaxauc.partial_auc(state, 1e-3), metrics.roc_auc_score(labels, z, max_fpr=1e-3), 1e-4)

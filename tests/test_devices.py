@@ -1,0 +1,152 @@
+"""Four devices give what one does."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from sklearn import metrics
+from support import binormal, close, same, streamed
+
+import jaxauc
+from jaxauc import log_loss
+
+LABELS, SCORES = (x.reshape(64, 8) for x in binormal(512))
+WEIGHTS = np.random.default_rng(0).random((64, 8), np.float32)
+EXTRAS = {"plain": {}, "mask": {"mask": WEIGHTS > 0.2}, "weights": {"weights": WEIGHTS}}
+extras = pytest.mark.parametrize("extra", EXTRAS.values(), ids=EXTRAS)
+axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+
+
+def make_mesh(axis_type=AxisType.Explicit):
+    return jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2)
+
+
+def assert_as_on_one_device(state, extra, **options):
+    expected = streamed(LABELS, SCORES, **extra, **options)
+    if "weights" in extra:
+        close(jaxauc.compute(state), jaxauc.compute(expected))
+        np.testing.assert_allclose(jaxauc.totals(state), jaxauc.totals(expected), rtol=1e-6)
+    else:
+        same(state, expected)
+        same(jaxauc.compute(state), jaxauc.compute(expected))
+
+
+@axis_types
+@extras
+@pytest.mark.parametrize(
+    ("spec", "options"),
+    [(P(("x", "y")), {}), (P(None, "y"), {"thresholds": [0, 1]}), (P("x", "y"), {"num_labels": 8})],
+)
+def test_sharded_jit_never_gathers_the_batch(axis_type, extra, spec, options):
+    rows = {"labels": LABELS, "scores": SCORES, **extra}
+    rows = jax.device_put(rows, NamedSharding(make_mesh(axis_type), spec))
+    program = jax.jit(jaxauc.update).lower(jaxauc.init(**options), **rows).compile()
+    for collective in "all-gather", "all-to-all", "collective-permute":
+        assert collective not in program.as_text()
+    state = program(jaxauc.init(**options), **rows)
+    assert all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state))
+    assert_as_on_one_device(state, extra, **options)
+
+
+@axis_types
+@pytest.mark.parametrize("set_mesh", [False, True])
+def test_a_sharded_loop_traces_once(axis_type, set_mesh):
+    mesh, traces = make_mesh(axis_type), []
+
+    @jax.jit
+    def step(state, *rows):
+        traces.append(None)
+        state = jaxauc.update(jaxauc.decay(jaxauc.reset(state), 0.5) + state, *rows)
+        return state, jaxauc.compute(state)
+
+    rows = jax.device_put((LABELS, SCORES), NamedSharding(mesh, P("x")))
+    with jax.set_mesh(mesh if set_mesh else None):
+        state = jax.device_put(jaxauc.init(), NamedSharding(mesh, P()))
+        for _ in range(3):
+            state, _ = step(jaxauc.reset(step(state, *rows)[0]), *rows)
+        assert np.isfinite(jaxauc.operating_point(state).f1)
+    assert len(traces) == 1
+    assert_as_on_one_device(state, {})
+
+
+@extras
+@pytest.mark.parametrize("pattern", ["axis_name", "psum"])
+def test_shard_map(extra, pattern):
+    axes, mesh = ("x", "y"), make_mesh()
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=P(axes), out_specs=P())
+    def evaluate(rows):
+        state = jaxauc.init()
+        if pattern == "psum":
+            state = jax.lax.pcast(state, axes, to="varying")
+        update = functools.partial(jaxauc.update, axis_name=None if pattern == "psum" else axes)
+        state, _ = jax.lax.scan(lambda state, row: (update(state, **row), None), state, rows)
+        state = jax.lax.psum(state, axes) if pattern == "psum" else state
+        return state, jaxauc.compute(state), jaxauc.bounds(state), jaxauc.roc_curve(state)
+
+    rows = {"labels": LABELS, "scores": SCORES, **extra}
+    state, auc, *_ = evaluate(jax.device_put(rows, NamedSharding(mesh, P(axes))))
+    assert_as_on_one_device(state, extra)
+    assert auc == jaxauc.compute(state)
+
+
+@extras
+def test_pmap(extra):
+    rows = jax.tree.map(lambda x: x.reshape(4, -1), {"labels": LABELS, "scores": SCORES, **extra})
+    stacked = jax.pmap(lambda rows: streamed(**rows))(rows)
+    assert_as_on_one_device(jaxauc.merge(stacked, axis=0), extra)
+    copies = jax.pmap(lambda s, rows: jaxauc.update(s, **rows, axis_name="i"), "i")
+    state = jax.tree.map(lambda x: np.asarray(x)[3], copies(jaxauc.reset(stacked), rows))
+    assert_as_on_one_device(state, extra)
+
+
+def test_readers_of_a_state_that_varies_by_device():
+    def read(labels, scores):
+        state = jaxauc.decay(streamed(labels, scores, resolution="low"), 0.5)
+        point = jaxauc.confusion(state, 0.0)
+        return jax.tree.map(lambda x: x[None], (jaxauc.totals(state + state), point.tp))
+
+    mesh = make_mesh(AxisType.Auto)
+    totals, tp = jax.jit(jax.shard_map(read, mesh=mesh, out_specs=P("x"), in_specs=P("x")))(
+        LABELS, SCORES
+    )
+    same(totals.positives, LABELS.reshape(2, -1).sum(1))
+    same(tp, (LABELS & (SCORES >= 0)).reshape(2, -1).sum(1) / 2)
+
+
+@axis_types
+def test_exact_on_sharded_rows(axis_type):
+    mesh = make_mesh(axis_type)
+    rows = jax.device_put((LABELS, SCORES, WEIGHTS), NamedSharding(mesh, P("x", "y")))
+    expected = metrics.roc_auc_score(LABELS.ravel(), SCORES.ravel(), sample_weight=WEIGHTS.ravel())
+
+    def auc(*rows, axis_name=None):
+        return jaxauc.compute(jaxauc.exact(*rows, axis_name=axis_name))
+
+    gathered = functools.partial(auc, axis_name=("x", "y"))
+    mapped = jax.shard_map(gathered, mesh=mesh, in_specs=P("x", "y"), out_specs=P())
+    close([auc(*rows), jax.jit(auc)(*rows), jax.jit(mapped)(*rows)], expected)
+    grouped = jax.jit(jaxauc.grouped_auc)(*rows[:2], np.zeros(64, int), rows[2])
+    close(grouped, expected)
+
+
+def test_exact_under_pmap():
+    auc = jax.pmap(lambda *rows: jaxauc.compute(jaxauc.exact(*rows, axis_name="i")), "i")
+    close(auc(np.array([[0, 1]] * 4), np.array([[0.1, 0.2], [0.7, 0.9]] * 2)), 0.75)
+
+
+def test_log_loss():
+    mesh, start = make_mesh(), log_loss.init(from_logits=True)
+    rows = jax.device_put((LABELS, SCORES), NamedSharding(mesh, P("x")))
+    mapped = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("x"), out_specs=P())
+    for evaluate in (
+        lambda *rows: log_loss.update(start, *rows),
+        mapped(lambda *rows: log_loss.update(start, *rows, axis_name="x")),
+        mapped(lambda *rows: jax.lax.psum(log_loss.update(start, *rows), "x")),
+    ):
+        expected = np.logaddexp(0, np.where(LABELS, -SCORES, SCORES).astype(float)).mean()
+        close(log_loss.compute(jax.jit(evaluate)(*rows)), expected)

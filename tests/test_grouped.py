@@ -1,0 +1,59 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from support import S, Y, awkward, binormal, close, nan_because, pairwise_auc
+
+import jaxauc
+
+jitted = jax.jit(jaxauc.grouped_auc, static_argnames="average")
+eager_and_jit = pytest.mark.parametrize("grouped_auc", [jaxauc.grouped_auc, jitted])
+
+
+@eager_and_jit
+@pytest.mark.filterwarnings("ignore::jaxauc.NaNWarning")
+def test_agrees_with_a_loop_over_groups(grouped_auc):
+    for seed in range(30):
+        labels, scores, weights = awkward(seed)
+        rng = np.random.default_rng(seed)
+        groups = rng.choice(rng.integers(-(2**31), 2**31, 50), 300)
+        weights *= np.float32(10.0) ** np.float32(groups % 7)
+        mask = rng.random(300) < 0.9
+        present = mask & (weights > 0)
+        aucs, masses = [], []
+        for group in np.unique(groups[present]):
+            y, s, w = (x[present & (groups == group)] for x in (labels, scores, weights))
+            aucs.append(pairwise_auc(y, s, w) if 0 < y.sum() < len(y) else np.nan)
+            masses.append((w[y].sum(dtype=float), w[~y].sum(dtype=float)))
+        aucs, (p, n) = np.array(aucs), np.transpose(masses)
+        rows = labels, np.where(mask, scores, np.nan), groups, weights
+        each = grouped_auc(*rows, mask=mask, average=None)
+        close(each[: len(aucs)], aucs)
+        assert np.isnan(each[len(aucs) :]).all()
+        for average, importance in {"macro": p * 0 + 1, "weighted": p, "micro": p * n}.items():
+            expected = np.average(aucs[p * n > 0], weights=importance[p * n > 0])
+            close(grouped_auc(*rows, mask=mask, average=average), expected)
+
+
+@eager_and_jit
+def test_late_groups_are_as_precise_as_early_ones(grouped_auc):
+    _, scores = binormal(400_000)
+    scores, labels = scores.reshape(-1, 10), np.tile(np.arange(10) < 3, (40_000, 1))
+    expected = (stats.rankdata(scores, axis=1)[:, :3].sum(1) - 6) / 21
+    close(grouped_auc(labels, scores, np.arange(40_000), average=None)[:40_000], expected)
+
+
+def test_wide_host_ids_and_scores():
+    groups = np.array([5, 5, 5 + 2**32, 5 + 2**32])
+    close(jaxauc.grouped_auc(Y, 1 + 1e-12 * np.array([1, 2, 4, 3]), groups, average=None), [1, 0])
+
+
+def test_bad_input():
+    nan_because("both positives and negatives", jaxauc.grouped_auc, Y, S, Y)
+    nan_because("negative label", jaxauc.grouped_auc, [0, 1, 0, -1], S, [0, 0, 1, 1])
+    nan_because("no rows", jaxauc.grouped_auc, [], [], [])
+    assert np.isnan(jitted(Y[:0], S[:0], Y[:0]))
+    with pytest.raises(ValueError, match="integer ids"):
+        jaxauc.grouped_auc(Y, Y, S)
+    with pytest.raises(ValueError, match=r"groups \(3,\)"):
+        jaxauc.grouped_auc(Y, S, [1, 2, 3])

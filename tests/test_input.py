@@ -1,0 +1,182 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import S, Y, binormal, close, every_source, nan_because, pairwise_auc, same, streamed
+
+import jaxauc
+
+READERS = [
+    *(jaxauc.compute, jaxauc.average_precision, jaxauc.bounds, jaxauc.confidence_interval),
+    *(jaxauc.confusion, jaxauc.roc_curve, jaxauc.pr_curve, jaxauc.operating_point),
+    functools.partial(jaxauc.partial_auc, max_fpr=0.1),
+    functools.partial(jaxauc.confusion, thresholds=0.5),
+]
+INVALID = {
+    "1 rows have a NaN score": (Y, [0.2, np.nan, 0.6, 0.8], None, None),
+    "2 rows have a negative label.*labels == 1.*mask=": (2 * Y - 1, S, None, None),
+    "2 rows have a label above 1": (Y + 1, S, None, None),
+    "4 rows have a label.*swapped": (S, Y, None, None),
+    "1 rows have a label that is NaN": ([0, 1, 0, np.nan], S, None, None),
+    "3 rows have a negative, infinite or NaN weight": (Y, S, [1, -1, np.inf, np.nan], None),
+    "1 rows have a mask": (Y, S, None, [1, 1, 0.5, 0]),
+}
+
+
+@every_source
+@pytest.mark.parametrize("cause", INVALID)
+def test_invalid_rows_are_counted_by_cause(source, cause):
+    *rows, mask = INVALID[cause]
+    x = source(*rows, mask=mask)
+    nan_because(cause, jaxauc.compute, x)
+    assert jaxauc.totals(x).invalid == int(cause[0])
+    with pytest.raises(ValueError, match=cause):
+        jaxauc.check(x)
+
+
+@every_source
+@pytest.mark.parametrize("reader", READERS)
+def test_every_reader_gives_nan_after_an_invalid_row(source, reader):
+    nan_because("negative label", reader, source([0, 1, 0, 1, -1], [*S, 0.5]))
+
+
+@every_source
+@pytest.mark.parametrize(("labels", "scores", "mask"), [([], [], None), (Y, S, False)])
+def test_no_rows(source, labels, scores, mask):
+    x = source(labels, scores, mask=mask)
+    for reader in jaxauc.compute, jaxauc.bounds, jaxauc.operating_point:
+        nan_because("no rows", reader, x)
+    assert jaxauc.confusion(x, 0.5) == (0.5, 0, 0, 0, 0)
+
+
+def test_an_invalid_row_lasts_until_reset_and_loses_nothing():
+    state = jaxauc.update(streamed([2], [0.5]), Y, S)
+    assert jaxauc.totals(state) == (2, 2, 1)
+    assert np.isnan(jax.jit(jaxauc.compute)(jaxauc.decay(state, 0)))
+    assert jaxauc.compute(jaxauc.update(jaxauc.reset(state), Y, S)) == 0.75
+
+
+def test_the_warning_points_at_the_caller():
+    with pytest.warns(jaxauc.NaNWarning) as caught:
+        jaxauc.compute(jaxauc.init())
+    assert caught[0].filename == __file__
+
+
+def test_weights_that_overflow():
+    nan_because("more than a float32 holds", jaxauc.compute, streamed(Y, S, 3e38))
+
+
+@every_source
+@pytest.mark.parametrize(
+    "dtype", [np.uint8, np.int8, np.int64, np.float16, jnp.bfloat16, np.float64]
+)
+def test_any_dtype(source, dtype):
+    labels, scores, weights = (np.array(x).astype(dtype) for x in (Y, [1, 3, 6, 8], [1, 3, 2, 1]))
+    assert jaxauc.compute(source(labels, scores, weights, mask=np.ones(4, dtype))) == 0.5
+
+
+@pytest.mark.parametrize("source", [streamed, jaxauc.exact])
+def test_any_container(source):
+    assert jaxauc.compute(source(tuple(Y == 1), jnp.asarray(S), True)) == 0.75
+    assert jaxauc.compute(source(Y, [jnp.float32(score) for score in S], 2)) == 0.75
+    assert jaxauc.compute(source(Y.astype(">i4"), S.astype(">f4"))) == 0.75
+    assert jaxauc.compute(source(Y, S > 0.7)) == 0.75
+    assert jaxauc.totals(source(1, 0.5)) == (1, 0, 0)
+
+
+def test_wide_host_integers_do_not_wrap_around():
+    assert jaxauc.compute(streamed(Y, np.array([1, 3, 6, 8]) * 10**12)) == 0.75
+    nan_because("label above 1", jaxauc.compute, streamed(Y + 2**32, S))
+
+
+@every_source
+@pytest.mark.parametrize("shape", [(), (6,), (6, 1), (1, 6), (6, 6), (6, 6, 1)])
+def test_weights_broadcast_along_trailing_axes(source, shape):
+    labels, scores = (x.reshape(6, 6) for x in binormal(36))
+    weights = np.random.default_rng(0).uniform(0.1, 2, shape)
+    full = np.broadcast_to(weights.reshape((*shape, 1, 1)[:2]), (6, 6)).ravel()
+    expected = pairwise_auc(labels.ravel(), scores.ravel(), full)
+    close(jaxauc.compute(source(labels, scores[..., None], weights)), expected)
+
+
+@every_source
+@pytest.mark.parametrize(
+    ("message", "labels", "scores", "weights", "options"),
+    [
+        (r"same shape.*\(4,\).*\(5,\)", (4,), (5,), (), {}),
+        (r"scores\[..., 1\]", (4,), (4, 2), (), {}),
+        ("same shape", (4, 1), (1, 4), (), {}),
+        (r"weights \(3,\) for scores \(4, 3\)", (4, 3), (4, 3), (3,), {}),
+        ("one rank lower", (4, 4, 4), (4, 4, 4), (4,), {}),
+        ("label axis last", (3, 4), (3, 4), (), {"num_labels": 3}),
+        ("argmax", (4, 3), (4, 3), (), {"num_classes": 3}),
+    ],
+)
+def test_bad_shapes(source, message, labels, scores, weights, options):
+    with pytest.raises(ValueError, match=message):
+        source(np.zeros(labels), np.zeros(scores), np.ones(weights), **options)
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("at most one", lambda: jaxauc.init(num_thresholds=5, resolution="low")),
+        ("at most one", lambda: jaxauc.init(num_labels=2, num_classes=2)),
+        ("at least 2", lambda: jaxauc.init(num_thresholds=1)),
+        ("an integer", lambda: jaxauc.init(num_labels=2.5)),
+        ("finite", lambda: jaxauc.init(thresholds=[0.5, np.nan])),
+        ("'high' or 'low'", lambda: jaxauc.init(resolution="medium")),
+        ("at most 1 GiB", lambda: jaxauc.init(num_classes=10**6)),
+        ("at most 1 GiB", lambda: jaxauc.init(num_thresholds=10**12)),
+        ("curve must be", lambda: jaxauc.compute(jaxauc.init(), curve="DET")),
+        ("summation_method", lambda: jaxauc.compute(jaxauc.init(), summation_method="x")),
+        ("average must be", lambda: jaxauc.bounds(jaxauc.init(), average="samples")),
+        (r"max_fpr must lie in \(0, 1\]", lambda: jaxauc.partial_auc(jaxauc.init(), 0)),
+        ("level must lie", lambda: jaxauc.confidence_interval(jaxauc.init(), level=95)),
+        ("real numbers", lambda: streamed(["a", "b"], [0.1, 0.2])),
+        ("real numbers", lambda: jaxauc.exact(Y, S + 1j)),
+        ("masked array", lambda: streamed(Y, np.ma.masked_greater(S, 0.7))),
+        ("same settings", lambda: jaxauc.init() + jaxauc.init(resolution="low")),
+        ("same settings", lambda: jaxauc.init(thresholds=[0.1]) + jaxauc.init(thresholds=[0.2])),
+        ("leave `axis` out", lambda: jaxauc.merge(jaxauc.init(), axis=0)),
+        ("on the host", lambda: jax.jit(jaxauc.check)(jaxauc.init())),
+    ],
+)
+def test_bad_arguments(message, call):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_batch_past_the_limit_is_refused_at_trace_time():
+    rows = jax.ShapeDtypeStruct((2**30 + 1,), np.float32)
+    with pytest.raises(ValueError, match=r"at most 2\*\*30 rows"):
+        jax.eval_shape(jaxauc.update, jaxauc.init(), rows, rows)
+
+
+@pytest.mark.parametrize("use", [jaxauc.compute, lambda state: jaxauc.update(state, Y, S)])
+@pytest.mark.parametrize(
+    ("message", "damage"),
+    [
+        (r"merge\(state, axis=0\)", lambda x: jnp.stack([x, x])),
+        ("mixed-precision", lambda x: x.astype(jnp.bfloat16)),
+        ("sliced", lambda x: x[0]),
+    ],
+)
+def test_damaged_states(use, message, damage):
+    with pytest.raises(ValueError, match=message):
+        use(jax.tree.map(damage, jaxauc.init()))
+
+
+def test_something_that_is_not_a_state():
+    with pytest.raises(TypeError, match="first argument"):
+        jaxauc.update(Y, S, jaxauc.init())
+    with pytest.raises(TypeError, match=r"jaxauc\.exact"):
+        jaxauc.compute(S)
+
+
+def test_update_leaves_its_argument_alone():
+    state = jaxauc.init()
+    jaxauc.update(state, Y, S)
+    same(state, jaxauc.init())

@@ -1,0 +1,92 @@
+"""Published results on other people's data. `JAXAUC_REFERENCE_DATA` names the folder."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import close, every_source, streamed
+
+import jaxauc
+
+# John Zech's CheXNet reproduction, on NIH ChestX-ray14 (Wang et al., 2017).
+CHEXNET = {
+    "Atelectasis": 0.8179808156,
+    "Cardiomegaly": 0.9090149137,
+    "Effusion": 0.8827164015,
+    "Infiltration": 0.7156449830,
+    "Mass": 0.8376837532,
+    "Nodule": 0.7755751107,
+    "Pneumonia": 0.7616870310,
+    "Pneumothorax": 0.8776145243,
+    "Consolidation": 0.8002045198,
+    "Edema": 0.8944599671,
+    "Emphysema": 0.9316231389,
+    "Fibrosis": 0.8250897843,
+    "Pleural_Thickening": 0.7889195976,
+    "Hernia": 0.9175253237,
+}
+
+
+def load(path):
+    return np.genfromtxt(path, delimiter=",", names=True)
+
+
+@every_source
+def test_chexnet(reference_data, source):
+    data = load(reference_data / "chexnet_nih14.csv.gz")
+    rows = (
+        np.stack([data[f"{kind}_{name}"] for name in CHEXNET], 1) for kind in ("label", "score")
+    )
+    aucs = jaxauc.compute(source(*rows, num_labels=14), average=None)
+    close(aucs, list(CHEXNET.values()), 1e-4 if source is streamed else 1e-6)
+
+
+@every_source
+@pytest.mark.parametrize(
+    ("average", "weighted", "roc", "precision"),
+    [
+        ("macro", False, 0.8692636277, 0.6235660786),
+        ("macro", True, 0.8681372605, 0.6326043567),
+        ("weighted", False, 0.8683178674, 0.7388957372),
+        ("weighted", True, 0.8643468830, 0.7315239701),
+    ],
+)
+def test_yardstick(reference_data, source, average, weighted, roc, precision):
+    """From tidymodels/yardstick, on the data of Kuhn and Johnson (2013)."""
+    data = load(reference_data / "yardstick_hpc_cv.csv")
+    scores = np.stack([data[f"score_{name}"] for name in ("VF", "F", "M", "L")], 1)
+    x = source(data["label"], scores, data["weight"] if weighted else None, num_classes=4)
+    errors = (5e-5, 5e-4) if source is streamed else (1e-6, 1e-6)
+    close(jaxauc.compute(x, average=average), roc, errors[0])
+    close(jaxauc.average_precision(x, average=average), precision, errors[1])
+
+
+@every_source
+@pytest.mark.parametrize(
+    ("score", "auc", "variance", "raw", "standardized"),
+    [
+        ("wfns", 0.8236788618, 0.0014699147, 0.0334417344, 0.6496933390),
+        ("ndka", 0.6119579946, 0.0031908105, 0.0107046070, 0.5300242476),
+    ],
+)
+def test_asah(reference_data, source, score, auc, variance, raw, standardized):
+    """From pROC's tests, on the data of Turck et al. (2010)."""
+    data = load(reference_data / "asah.csv")
+    x = source(data["label"], data[score])
+    close(jaxauc.compute(x), auc)
+    close(jaxauc.confidence_interval(x), stats.norm.interval(0.95, auc, np.sqrt(variance)))
+    close(jaxauc.partial_auc(x, 0.1, standardized=False), raw)
+    close(jaxauc.partial_auc(x, 0.1), standardized)
+
+
+def test_asah_paired(reference_data):
+    data = load(reference_data / "asah.csv")
+    result = jaxauc.compare(data["label"], data["wfns"], data["s100b"])
+    close([result.z, result.p_value], [2.2089835914, 0.0271757822])
+    close(result.interval, [0.0104061770, 0.1742144192])
+
+
+@every_source
+def test_precrec(reference_data, source):
+    data = load(reference_data / "precrec_p10n10.csv")
+    x = source(data["label"], data["score"])
+    close([jaxauc.compute(x), jaxauc.compute(x, curve="PR")], [0.72, 0.7397716])
