@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src import limbs, store, sums
-from jaxauc._src.arrays import Array
 from jaxauc._src.batch import Batch, check_rows
 from jaxauc._src.limbs import Limbs
 
@@ -26,19 +25,36 @@ def add_rows(
     # Inside `shard_map`, both limbs must depend on the batch, so that they vary over the same axes.
     mapped = axis_name is not None or jax.sharding.get_abstract_mesh().manual_axes
 
-    def add(*, on_cpu: bool) -> Limbs:
-        places = _places(word, len(slots), shape, on_cpu=on_cpu)
-        # On a CPU, a carry over every slot costs more than a whole small batch. On an accelerator
-        # it is cheap, and deciding whether to carry would cost a trip to the host.
-        if on_cpu and batch.weights is None and rows <= store.ROOM and not mapped:
-            return _count_in_place(counts, places, batch.present)
-        if batch.weights is None:
-            table = sums.histogram(places, _ones(word, batch.present), math.prod(shape))
-            table = _with_totals(table, shape, rows, batch.present)
-            return store.add(counts, limbs.from_int32(store.psum(table, axis_name)))
-        return store.add(counts, store.psum(_weigh(batch, places, shape), axis_name))
+    amounts = _amounts(batch)
+    plain = batch.present is None
 
-    return lax.platform_dependent(cpu=lambda: add(on_cpu=True), default=lambda: add(on_cpu=False))
+    def through_a_histogram(*, on_cpu: bool) -> Limbs:
+        places = _places(word, len(slots), shape, on_cpu=on_cpu)
+        if batch.weights is None:
+            table = sums.histogram(places, amounts, math.prod(shape))
+            table = _with_totals(table, shape, amounts, plain=plain)
+            return store.add(counts, limbs.from_int32(store.psum(table, axis_name)))
+        rounded, remainder = sums.weighted_histogram(places, amounts, math.prod(shape))
+        addend = _with_totals(rounded, shape, amounts, plain=False), remainder.reshape(shape)
+        return store.add(counts, store.psum(addend, axis_name))
+
+    def in_place() -> Limbs:
+        places = _places(word, len(slots), shape, on_cpu=True)
+        if batch.weights is None:
+            front, back = _make_room(counts, rows)
+            return _accumulate(front, places, amounts, plain=plain), back
+        with jax.enable_x64(True):
+            front, back, weights = (x.astype(jnp.float64) for x in (*counts, amounts))
+            total = _accumulate(front + back, places, weights, plain=False)
+            return store.arrange(limbs.from_float64(total))
+
+    # On a CPU, a two-limb addition over every slot costs more than a whole small batch. On an
+    # accelerator it is cheap, and deciding whether to carry would cost a trip to the host.
+    direct = not mapped and (batch.weights is not None or rows <= store.ROOM)
+    return lax.platform_dependent(
+        cpu=in_place if direct else functools.partial(through_a_histogram, on_cpu=True),
+        default=functools.partial(through_a_histogram, on_cpu=False),
+    )
 
 
 def _route(batch: Batch, slots: Sequence[jax.Array], width: int) -> jax.Array:
@@ -67,42 +83,47 @@ def _places(
     return [(start + place).astype(dtype) for place in places]
 
 
-def _ones(like: jax.Array, present: Array | None) -> jax.Array:
-    return jnp.ones(like.shape, jnp.int32) if present is None else jnp.asarray(present, jnp.int32)
+def _amounts(batch: Batch) -> jax.Array:
+    """What each row adds: int32 with no weights, and else float32."""
+    if batch.present is None:
+        return jnp.ones(batch.scores.shape, jnp.int32)
+    if batch.weights is None:
+        return jnp.asarray(batch.present, jnp.int32)
+    invalid = functools.reduce(jnp.logical_or, batch.faults.values())
+    return jnp.where(batch.present, jnp.where(invalid, 1, batch.weights), 0)
 
 
 def _with_totals(
-    table: jax.Array, shape: tuple[int, ...], rows: int, present: Array | None
+    table: jax.Array, shape: tuple[int, ...], amounts: jax.Array, *, plain: bool
 ) -> jax.Array:
-    """Adds each label's rows to its last slots, and gives a flat table the store's shape."""
-    if present is None:
-        return table.reshape(shape).at[..., -1].add(rows)
-    seen = present.sum(tuple(range(present.ndim - 1)), dtype=jnp.int32).astype(table.dtype)
+    """Adds each label's total to its last slots, and gives a flat table the store's shape.
+
+    `plain` says that every amount is 1.
+    """
+    if plain:
+        return table.reshape(shape).at[..., -1].add(math.prod(amounts.shape[:-1]))
+    totals = amounts.sum(tuple(range(amounts.ndim - 1)), dtype=amounts.dtype).astype(table.dtype)
     # A scatter, so that a sharded label axis in the batch does not spread to the store.
     last = jnp.arange(shape[-1] - 1, table.size, shape[-1], dtype=jnp.int32).reshape(shape[:2])
-    return table.at[last].add(seen[:, None]).reshape(shape)
+    return table.at[last].add(totals[:, None]).reshape(shape)
 
 
-def _count_in_place(counts: Limbs, places: list[jax.Array], present: Array | None) -> Limbs:
-    """Counts straight into the front limb, after a carry only if it is short of room."""
-    shape, rows = counts[0].shape, math.prod(places[0].shape[:-1])
+def _accumulate(
+    table: jax.Array, places: list[jax.Array], amounts: jax.Array, *, plain: bool
+) -> jax.Array:
+    """Adds a batch to one array of the store's shape, which must have the digits to hold it."""
+    if 2 * amounts.size > table.size:
+        flat = table.ravel() + sums.histogram(places, amounts, table.size).astype(table.dtype)
+    else:
+        flat = sums.scatter_add(table.ravel(), places, amounts.astype(table.dtype))
+    return _with_totals(flat, table.shape, amounts, plain=plain)
+
+
+def _make_room(counts: Limbs, rows: int) -> Limbs:
+    """Carries, if the front limb could not count this many more rows exactly."""
     full = (jnp.abs(counts[0][:, 0, -1]) > store.ROOM - rows).any()
     # Unlike `lax.cond`, a loop of at most one turn does not copy the store.
-    (front, back), _ = lax.while_loop(
+    carried, _ = lax.while_loop(
         lambda loop: loop[1], lambda loop: (store.add(loop[0], ()), jnp.bool(False)), (counts, full)
     )
-    ones = _ones(places[0], present)
-    if rows > shape[-1]:
-        table = front.ravel() + sums.histogram(places, ones, front.size).astype(jnp.float32)
-    else:
-        table = sums.scatter_add(front.ravel(), places, ones.astype(jnp.float32))
-    return _with_totals(table, shape, rows, present), back
-
-
-def _weigh(batch: Batch, places: list[jax.Array], shape: tuple[int, ...]) -> Limbs:
-    assert batch.weights is not None and batch.present is not None
-    invalid = functools.reduce(jnp.logical_or, batch.faults.values())
-    weights = jnp.where(batch.present, jnp.where(invalid, 1, batch.weights), 0)
-    flat = sums.weighted_histogram(places, weights, math.prod(shape))
-    rounded, remainder = (limb.reshape(shape) for limb in flat)
-    return rounded.at[..., -1].set((rounded / len(places)).sum((1, 2))[:, None]), remainder
+    return carried

@@ -46,3 +46,10 @@ def total(limbs: Limbs, axis: int) -> Limbs:
 def from_int32(counts: jax.Array) -> Limbs:
     """Splits counts, which float32 would round past 2**24, into two parts that it holds."""
     return (counts & ~0xFF).astype(jnp.float32), (counts & 0xFF).astype(jnp.float32)
+
+
+def from_float64(sums: jax.Array) -> Limbs:
+    """Splits float64 sums. It needs x64 to be on, at least locally."""
+    # A GPU compiler may drop a cast to float32 and back, but not `reduce_precision`.
+    rounded = lax.reduce_precision(sums, exponent_bits=8, mantissa_bits=23)
+    return rounded.astype(jnp.float32), (sums - rounded).astype(jnp.float32)

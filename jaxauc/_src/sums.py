@@ -65,9 +65,7 @@ def _by_platform(
 
     def in_float64() -> Limbs:
         with jax.enable_x64(True):
-            sums = add_up(values.astype(jnp.float64))
-            rounded = sums.astype(jnp.float32)
-            return rounded, (sums - rounded.astype(jnp.float64)).astype(jnp.float32)
+            return limbs.from_float64(add_up(values.astype(jnp.float64)))
 
     return lax.platform_dependent(cpu=in_float64, cuda=in_float64, default=default)
 
