@@ -14,15 +14,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxauc._src import batch, reading, store, sums
+from jaxauc._src import batch, counting, reading, store, sums
 from jaxauc._src.arrays import Array, ArrayLike, ratio
 from jaxauc._src.compiling import compiled
 from jaxauc._src.limbs import Limbs
-from jaxauc._src.state import LOG_LOSS_NAMES, State, empty, merge, require_state, reset, unpack
+from jaxauc._src.state import (
+    LOG_LOSS_NAMES,
+    LOG_LOSS_SHAPE,
+    State,
+    empty,
+    merge,
+    require_state,
+    reset,
+    unpack,
+)
 
 __all__ = ["compute", "init", "merge", "reset", "update"]
 
 _EPSILON = float(np.finfo(np.float32).eps)
+# The state's own slots. An infinite loss would turn a two-limb sum into NaN, so it is kept apart.
+_LOSS, _FINITE_WEIGHT, _INFINITE_WEIGHT = range(3)
 
 
 def init(*, from_logits: bool = False) -> State:
@@ -78,28 +89,26 @@ def _update(
     name, counts = _unpack(state)
     rows = batch.prepare(batch.Task(), labels, scores.astype(jnp.float32), weights, mask)
     if name == LOG_LOSS_NAMES[True]:
-        loss = jax.nn.softplus(jnp.where(rows.positive, -rows.scores, rows.scores))
+        against = jnp.where(rows.positive, -rows.scores, rows.scores)
+        loss, infinite = jax.nn.softplus(against), against == jnp.inf
     else:
         rows = rows.within_unit_interval()
         probability = jnp.clip(rows.scores, _EPSILON, 1 - _EPSILON)
         loss = -jnp.where(rows.positive, jnp.log(probability), jnp.log1p(-probability))
-    valid, invalid = rows.sift()
-    weights = batch.valid_weights(valid, rows.weights)
-    # An infinite loss would turn the two-limb sum into NaN, so such rows are counted apart.
-    infinite = valid & jnp.isinf(loss)
-    finite_loss = sums.total(jnp.where(valid & ~infinite, loss * weights, 0))
-    weight = sums.total(jnp.asarray(weights))
-    exact = jnp.concatenate([infinite.sum(dtype=jnp.float32)[None], invalid[0]])
-    addend = tuple(
-        jnp.concatenate([finite_loss[i][None], exact * (1 - i), weight[i][None]])[None, None]
-        for i in range(2)
-    )
-    return State({name: store.add(counts, store.psum(addend, axis_name))})
+        infinite = jnp.zeros(loss.shape, bool)
+    slot = jnp.where(infinite, jnp.uint32(_INFINITE_WEIGHT), jnp.uint32(_FINITE_WEIGHT))
+    counts = counting.add_rows(counts, rows, [slot], axis_name)
+    counted = rows.valid() & ~infinite
+    weighted = jnp.where(counted, loss if rows.weights is None else loss * rows.weights, 0)
+    total = store.psum(sums.total(weighted), axis_name)
+    addend = tuple(jnp.zeros(LOG_LOSS_SHAPE, jnp.float32).at[0, 0, _LOSS].set(x) for x in total)
+    return State({name: store.add(counts, addend)})
 
 
 @compiled
 def _compute(state: State) -> jax.Array:
-    slots = jnp.add(*_unpack(state)[1])[0, 0]
-    loss, infinite, weight = slots[0], slots[1], slots[-1]
-    defined = (weight > 0) & (slots[store.CAUSES] == 0).all() & jnp.isfinite(slots).all()
-    return jnp.where(defined, jnp.where(infinite > 0, jnp.inf, ratio(loss, weight)), jnp.nan)
+    _unpack(state)
+    slots = reading.sum_of_slots(state)
+    mean = ratio(slots[_LOSS], slots[_FINITE_WEIGHT])
+    defined = (slots[-1] > 0) & (slots[store.CAUSES] == 0).all() & jnp.isfinite(slots).all()
+    return jnp.where(defined, jnp.where(slots[_INFINITE_WEIGHT] > 0, jnp.inf, mean), jnp.nan)

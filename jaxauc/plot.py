@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxauc
-from jaxauc._src import extras
+from jaxauc._src import extras, sorting
 from jaxauc._src.reading import Readable
 
 extras.require("matplotlib", extra="plot")
@@ -34,7 +34,7 @@ def roc(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes
         curve, area = jaxauc.roc_curve(model), jaxauc.compute(model, average=None)
         for title, (fpr, tpr, auc) in _labels(name, curve.fpr, curve.tpr, area):
             # With scores of +inf, the first threshold is already past the origin.
-            points = _distinct(np.append(0, fpr), np.append(0, tpr))
+            points = _distinct(np.pad(fpr, (1, 0)), np.pad(tpr, (1, 0)))
             ax.plot(*points, label=_caption(title, f"AUC {auc:.3f}"), gid=_CURVE)
     ax.plot([0, 1], [0, 1], color="grey", label="Chance", **_CHANCE)
     return _add_legend(ax, "lower right")
@@ -83,7 +83,7 @@ def _caption(title: str, figures: str) -> str:
 
 
 def _distinct(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    moved = np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]))
+    moved = sorting.starts_of_runs(x, y)
     return x[moved], y[moved]
 
 

@@ -1,5 +1,6 @@
 """The input rules: shapes, validity and one-vs-rest. They serve JAX and NumPy arrays alike."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -58,17 +59,24 @@ class Batch(NamedTuple):
         outside = (self.scores < 0) | (self.scores > 1)
         return self._replace(faults={**self.faults, Cause.SCORE_RANGE: outside})
 
-    def sift(self) -> tuple[Array, Array]:
-        """Which rows are present and valid, and the invalid counts, as `(labels, causes)`."""
+    def invalid(self) -> Array:
+        """Which rows have a fault, whether or not they are present."""
+        return functools.reduce(operator.or_, self.faults.values())
+
+    def valid(self) -> Array:
+        """Which rows are present and have no fault."""
+        return ~self.invalid() if self.present is None else self.present & ~self.invalid()
+
+    def count_invalid(self) -> Array:
+        """How many present rows each cause makes invalid, as `(labels, causes)`."""
         xp = namespace(self.scores)
-        rows = tuple(range(self.scores.ndim - 1))
-        valid = xp.ones(self.scores.shape, bool) if self.present is None else self.present
         counts = [xp.zeros(self.scores.shape[-1], xp.int32)] * len(Cause)
+        left = True if self.present is None else self.present
         for cause, fault in self.faults.items():
             if xp is jnp or fault.any():
-                counts[cause] = (fault & valid).sum(rows, dtype=xp.int32)
-                valid = valid & ~fault
-        return valid, xp.stack(counts, -1).astype(xp.float32)
+                counts[cause] = (fault & left).sum(tuple(range(fault.ndim - 1)), dtype=xp.int32)
+                left = left & ~fault
+        return xp.asarray(counts, xp.float32).T
 
 
 def valid_weights(valid: Array, weights: Array | None) -> Array:

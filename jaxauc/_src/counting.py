@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,48 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src import limbs, store, sums
+from jaxauc._src.arrays import Array
 from jaxauc._src.batch import Batch, check_rows
 from jaxauc._src.limbs import Limbs
+
+# Scratch arrays for this many scores stay in a CPU's cache, and need no fresh pages.
+_CHUNK = 2**20
+
+
+def in_chunks(
+    add: Callable[..., Limbs], counts: Limbs, labels: Array, scores: Array, *rest: Array | None
+) -> Limbs:
+    """`add(counts, labels, scores, *rest)`, on a CPU for one chunk of the first axis at a time.
+
+    With several devices the batch may be sharded, and cutting it up would gather it.
+    """
+    arrays = labels, scores, *rest
+    most = max(_CHUNK, counts[0].size)
+    several = jax.device_count() > 1 or jax.sharding.get_abstract_mesh().manual_axes
+    if scores.size < 2 * most or scores.shape[:1] != labels.shape[:1] or several:
+        return add(counts, *arrays)
+    # A power of two, as XLA does not vectorise over a dynamic slice of odd length.
+    length = 2 ** (max(most * len(scores) // scores.size, 1).bit_length() - 1)
+    chunks = len(scores) // length
+
+    def add_slice(counts: Limbs, start: jax.Array | int, length: int) -> Limbs:
+        def cut(x: Array) -> Array:
+            spans_rows = x.shape[:1] == scores.shape[:1]
+            return (
+                lax.dynamic_slice_in_dim(x, start, length, allow_negative_indices=False)
+                if spans_rows
+                else x
+            )
+
+        return add(counts, *jax.tree.map(cut, arrays))
+
+    def loop() -> Limbs:
+        body = lax.fori_loop(0, chunks, lambda i, sums: add_slice(sums, i * length, length), counts)
+        return add_slice(body, chunks * length, len(scores) % length)
+
+    # Traced first, so that an error names the shapes that the user gave.
+    whole = add(counts, *arrays)
+    return lax.platform_dependent(cpu=loop, default=lambda: whole)
 
 
 def add_rows(
@@ -89,8 +129,7 @@ def _amounts(batch: Batch) -> jax.Array:
         return jnp.ones(batch.scores.shape, jnp.int32)
     if batch.weights is None:
         return jnp.asarray(batch.present, jnp.int32)
-    invalid = functools.reduce(jnp.logical_or, batch.faults.values())
-    return jnp.where(batch.present, jnp.where(invalid, 1, batch.weights), 0)
+    return jnp.where(batch.present, jnp.where(batch.invalid(), 1, batch.weights), 0)
 
 
 def _with_totals(

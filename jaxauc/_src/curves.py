@@ -104,7 +104,7 @@ def _count(tally: Tally) -> Confusion:
         running = xp.pad(_running(mass[:, ::-1]), [(0, 0), (1, 0)])
         return xp.take_along_axis(running, place, 1)
 
-    p, n = tally.positives, tally.negatives
+    p, n = (x.astype(float) if xp is np else x for x in (tally.positives, tally.negatives))
     return Confusion(tally.thresholds, above(p), above(n), below(n), below(p))
 
 

@@ -124,13 +124,12 @@ def _compare(
     placements, invalid = [], []
     for scores in scores_a, scores_b:
         rows = batch.prepare(Task(), labels, scores, None, mask)
-        valid, faults = rows.sift()
-        valid, positive = valid.ravel(), rows.positive.ravel()
+        valid, positive = rows.valid().ravel(), rows.positive.ravel()
         positives, negatives = (
             batch.valid_weights(valid & kind, None) for kind in (positive, ~positive)
         )
         placements.append(_row_placements(rows.scores.ravel(), positives, negatives))
-        invalid.append(faults[0])
+        invalid.append(rows.count_invalid()[0])
 
     gap = placements[0] - placements[1]
     difference = ratio((gap * positives).sum(), positives.sum())

@@ -49,8 +49,8 @@ class Exact:
             both = xp.concatenate([scores, scores]).reshape(1, -1)
             scores, positives, negatives = _sort(both, positive, weights > 0, weights)
         if scores.dtype.kind != "f":
-            scores = scores.astype(float)
-        return Tally(_from_infinity(scores), positives, negatives)
+            scores = _as_thresholds(scores)
+        return Tally(scores, positives, negatives)
 
 
 def exact(
@@ -89,7 +89,7 @@ def _exact(
     axis_name: Hashable | None,
 ) -> Exact:
     rows = batch.prepare(task, labels, scores, weights, mask)
-    valid, invalid = rows.sift()
+    valid, invalid = rows.valid(), rows.count_invalid()
     arrays = whole_data.sortable(rows.scores), rows.positive, valid, rows.weights
     arrays = jax.tree.map(whole_data.flatten, arrays)
     if axis_name is not None:
@@ -98,10 +98,10 @@ def _exact(
     scores, positives, negatives = _sort(*arrays)
     leftovers = None
     if isinstance(scores, np.ndarray) and scores.dtype.kind in "iu" and scores.itemsize == 8:
-        if np.abs(scores.astype(float)).max() >= 2**53:
+        if np.abs(scores[:, 1:].astype(float)).max(initial=0) >= 2**53:
             # Without its low 11 bits, any 64-bit integer fits in a float64.
             scores, leftovers = scores >> 11 << 11, (scores & 0x7FF).astype(np.int32)
-        scores = scores.astype(float)
+        scores = _as_thresholds(scores)
     return Exact(scores, positives, negatives, leftovers, invalid, task)
 
 
@@ -114,7 +114,7 @@ def _sort(scores: Array, positive: Any, valid: Array, weights: Any) -> tuple[Arr
     tallies = []
     for label, keep in enumerate(valid):
         rows = (label,) if keep.all() else (label, keep)
-        row_weights = None if weights is None else weights[rows]
+        row_weights = None if weights is None else weights[rows].astype(np.float64, copy=False)
         tallies.append(sorting.on_host(scores[rows], positive[rows], row_weights))
     distinct, positives, negatives = zip(*tallies, strict=True)
     return _stack(distinct, "edge"), _stack(positives, "constant"), _stack(negatives, "constant")
@@ -127,7 +127,8 @@ def _stack(rows: tuple[np.ndarray, ...], padding: Literal["edge", "constant"]) -
     return np.stack([np.pad(row, (0, length - len(row)), padding) for row in rows])
 
 
-def _from_infinity(scores: Array) -> Array:
-    """The scores, with +inf as the threshold of the empty first bin."""
-    xp = namespace(scores)
-    return xp.concatenate([xp.full_like(scores[:, :1], np.inf), scores[:, 1:]], axis=1)
+def _as_thresholds(scores: Array) -> Array:
+    """Integer scores as floats, with +inf for the empty first bin."""
+    return namespace(scores).pad(
+        scores[:, 1:].astype(float), [(0, 0), (1, 0)], constant_values=np.inf
+    )

@@ -62,7 +62,7 @@ def _grouped_auc(
 ) -> tuple[Array, Array, Array]:
     xp = namespace(scores)
     rows = batch.prepare(Task(), labels, scores, weights, mask)
-    valid, invalid = rows.sift()
+    valid, invalid = rows.valid(), rows.count_invalid()
     groups = batch.spread("groups", groups, Task(), valid.shape).ravel()
     keys = arrays.comparable(whole_data.sortable(rows.scores)).ravel()
     weights = batch.valid_weights(valid, rows.weights).ravel()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxauc._src import causes, store, whole_data
@@ -167,10 +168,16 @@ def _census(source: Source) -> tuple[Array, Array, Array, bool]:
     return *source.totals(), source.invalid, source.task.kind == "classes"
 
 
+@compiled
+def sum_of_slots(state: State) -> jax.Array:
+    """A log loss state's slots, over both classes."""
+    return jnp.add(*unpack(state)[1]).sum((0, 1))
+
+
 def explain(x: Readable) -> str:
     """Why a result of `x` is NaN, or nothing."""
     if isinstance(x, State) and set(x.counts) <= set(LOG_LOSS_NAMES.values()):
-        slots = np.add(*jax.device_get(unpack(x)[1]))[0, 0]
+        slots = jax.device_get(sum_of_slots(x))
         return causes.of_mean(slots[store.CAUSES], slots[-1], slots.max())
     positives, negatives, invalid, one_label_a_row = jax.device_get(evaluate(_census, x))
     return causes.of_area(

@@ -45,22 +45,30 @@ def on_host(
         scores, positive = scores[order], positive[order]
         weights = None if weights is None else weights[order]
     if not len(scores):
-        return np.zeros(1, scores.dtype), np.zeros(1), np.zeros(1)
+        return np.full(1, _top(scores.dtype)), np.zeros(1), np.zeros(1)
     # The first run is listed twice, which gives the empty bin.
     limits = np.flatnonzero(np.concatenate([[True], starts_of_runs(scores), [True]]))
     limits[1:] -= 1
     distinct = scores.take(limits[:-1])
+    distinct[0] = _top(scores.dtype)
     if weights is not None:
         p, n = (np.add.reduceat(weights * rows, limits[:-1]) for rows in (positive, ~positive))
         p[0] = n[0] = 0
         return distinct, p, n
-    # Differences of running counts are exact, and quicker than `reduceat` on short runs.
+    # Differences of running counts are quicker than `reduceat` on short runs. From here on, time
+    # goes mostly to memory, so counts are float32 for as long as that holds every sum of them.
+    dtype = np.float32 if len(scores) <= 2**24 else np.float64
     running = np.zeros(len(scores) + 1, np.int32)
-    np.cumsum(positive, dtype=np.int32, out=running[1:])
-    p = np.diff(running.take(limits)).astype(np.float64)
-    n = np.subtract(limits[1:], limits[:-1], dtype=np.float64)
+    running[1:] = positive
+    running = np.cumsum(running, out=running).take(limits)
+    p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
     n -= p
     return distinct, p, n
+
+
+def _top(dtype: np.dtype) -> np.number:
+    """The score of the empty first bin."""
+    return dtype.type(np.inf if dtype.kind == "f" else np.iinfo(dtype).max)
 
 
 def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +82,9 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
     negative = scores < 0
     upper = len(scores) - np.count_nonzero(negative)
     if upper < len(scores):
-        words = np.concatenate([words.compress(~negative), words.compress(negative)])
+        mixed, words = words, np.empty_like(words)
+        mixed.compress(~negative, out=words[:upper])
+        mixed.compress(negative, out=words[upper:])
     # Inverted, the largest magnitudes come first.
     top = words[:upper]
     np.invert(top, out=top).sort()
@@ -92,7 +102,7 @@ def on_device(
 ) -> tuple[Array, Array, Array]:
     """Rows of weight 0 are absent. The last score repeats, so that the length is static."""
     if not len(scores):
-        return jnp.zeros(1, scores.dtype), jnp.zeros(1, jnp.float32), jnp.zeros(1, jnp.float32)
+        return jnp.full(1, _top(scores.dtype)), jnp.zeros(1, jnp.float32), jnp.zeros(1, jnp.float32)
     present = weights > 0
     keys = _descending_keys(jnp.where(present, scores, 0))
     keys = jnp.where(present, keys, keys.max(where=present, initial=keys.min()))
@@ -101,7 +111,9 @@ def on_device(
     run = number_runs(keys)
     positives, negatives = (sum_runs(run, jnp.maximum(mass, 0)) for mass in (signed, -signed))
     distinct = jnp.broadcast_to(keys[-1], keys.shape).at[run].set(keys, indices_are_sorted=True)
-    distinct = _scores_of(jnp.concatenate([distinct[:1], distinct]), scores.dtype)
+    distinct = jnp.pad(
+        _scores_of(distinct, scores.dtype), (1, 0), constant_values=_top(scores.dtype)
+    )
     return distinct, jnp.pad(positives, (1, 0)), jnp.pad(negatives, (1, 0))
 
 

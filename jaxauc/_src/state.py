@@ -14,8 +14,7 @@ LOG_LOSS_NAMES = {
     False: f"{settings.VERSION},log_loss=probabilities",
     True: f"{settings.VERSION},log_loss=logits",
 }
-# The sum of the finite losses, and the number of rows whose loss is infinite.
-LOG_LOSS_SHAPE = (1, 1, 2 + store.SHARED_SLOTS)
+LOG_LOSS_SHAPE = (1, 2, 3 + store.SHARED_SLOTS)
 
 
 class State(NamedTuple):

@@ -93,12 +93,16 @@ def _update(
 ) -> State:
     name, counts = unpack(state)
     layout = settings.parse(name)
-    rows = batch.prepare(layout.task, labels, scores.astype(jnp.float32), weights, mask)
-    if layout.grid.even:
-        rows = rows.within_unit_interval()
-    found = layout.grid.bins(jnp.asarray(rows.scores))
-    slots = [bins + table.start for bins, table in zip(found, layout.table_slices, strict=True)]
-    return State({name: counting.add_rows(counts, rows, slots, axis_name)})
+
+    def add(counts: Limbs, labels: Array, scores: Array, *rest: Array | None) -> Limbs:
+        rows = batch.prepare(layout.task, labels, scores.astype(jnp.float32), *rest)
+        if layout.grid.even:
+            rows = rows.within_unit_interval()
+        found = layout.grid.bins(jnp.asarray(rows.scores))
+        slots = [bins + table.start for bins, table in zip(found, layout.table_slices, strict=True)]
+        return counting.add_rows(counts, rows, slots, axis_name)
+
+    return State({name: counting.in_chunks(add, counts, labels, scores, weights, mask)})
 
 
 def decay(state: State, factor: ArrayLike) -> State:

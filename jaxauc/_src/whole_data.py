@@ -24,7 +24,8 @@ def run(function: Callable[..., Result], *arguments: Any, **options: Any) -> Res
     leaves = jax.tree.leaves(arguments)
     if not is_traced(leaves) and all(getattr(x, "is_fully_addressable", True) for x in leaves):
         with np.errstate(all="ignore"):
-            return function(*jax.device_get(arguments), **options)
+            on_host = all(isinstance(leaf, np.ndarray) for leaf in leaves)
+            return function(*(arguments if on_host else jax.device_get(arguments)), **options)
     return _compiled(function)(*jax.tree.map(_narrow, arguments), **options)
 
 
