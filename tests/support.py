@@ -1,5 +1,7 @@
 """Oracles and inputs that the tests share."""
 
+import importlib
+
 import jax
 import numpy as np
 import pytest
@@ -25,6 +27,13 @@ def traced(labels, scores, weights=None, *, mask=None, **options):
 
 every_source = pytest.mark.parametrize("source", [streamed, jaxauc.exact, traced])
 exact_sources = pytest.mark.parametrize("source", [jaxauc.exact, traced])
+
+
+def import_nnx():
+    """Flax's NNX lags behind the newest JAX. On the oldest, it has to import."""
+    if jax.__version_info__ >= (0, 12):
+        return pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return importlib.import_module("flax.nnx")
 
 
 def close(actual, expected, within=1e-6):

@@ -1,0 +1,110 @@
+import copy
+import gzip
+import pathlib
+import pickle
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from flax import serialization
+from jax.sharding import NamedSharding, PartitionSpec
+from support import close, pairwise_auc, same
+
+import jaxauc
+from jaxauc import log_loss
+
+STORED = pathlib.Path(__file__).parent / "data" / "v1"
+KINDS = {
+    "high": lambda: jaxauc.init(),
+    "low": lambda: jaxauc.init(resolution="low", num_labels=2),
+    "even": lambda: jaxauc.init(num_thresholds=200),
+    "custom": lambda: jaxauc.init(thresholds=np.arange(1, 1000) / 1000),
+    "log_loss": log_loss.init,
+}
+kinds = pytest.mark.parametrize("kind", KINDS)
+
+# The rows behind the stored states. Their weights need both limbs.
+LABELS = np.array([[0, 1], [1, 0], [0, 0], [1, 1], [1, 0], [0, 1]])
+SCORES = np.float32([[0.02, 0.9], [0.31, 0.4], [0.62, 0.5], [0.83, 0.75], [0.62, 0.999], [0.2, 0]])
+WEIGHTS = np.array([2.0**30, 2.0**29, 3e8, 1e9, 7e7, 5.0])
+
+
+def fill(kind, state):
+    update = log_loss.update if kind == "log_loss" else jaxauc.update
+    return update(update(state, LABELS, SCORES, WEIGHTS), LABELS, SCORES)
+
+
+def through_flax(state, target, _):
+    return serialization.from_bytes(target, serialization.to_bytes(state))
+
+
+def through_orbax(state, target, folder):
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(folder / "state", {"auc": state})
+        checkpointer.wait_until_finished()
+        return checkpointer.restore(folder / "state", {"auc": target})["auc"]
+
+
+def through_pickle(state, *_):
+    return pickle.loads(pickle.dumps(copy.deepcopy(state)))
+
+
+@kinds
+@pytest.mark.parametrize("round_trip", [through_flax, through_orbax, through_pickle])
+def test_round_trip(kind, round_trip, tmp_path):
+    state = fill(kind, KINDS[kind]())
+    restored = round_trip(state, KINDS[kind](), tmp_path)
+    same(restored, state)
+    same(fill(kind, restored), fill(kind, state))
+
+
+@pytest.mark.parametrize("round_trip", [through_flax, through_orbax])
+@pytest.mark.parametrize(
+    ("saved", "target"),
+    [
+        ({"thresholds": [0.1, 0.5]}, {"thresholds": [0.1, 0.6]}),
+        ({"num_thresholds": 3}, {"thresholds": [0.5]}),
+        ({"num_labels": 2}, {"num_classes": 2}),
+    ],
+)
+def test_restoring_into_other_settings_fails(round_trip, saved, target, tmp_path):
+    with pytest.raises(ValueError, match="v1,grid="):
+        round_trip(jaxauc.init(**saved), jaxauc.init(**target), tmp_path)
+
+
+def test_orbax_restores_onto_other_devices(tmp_path):
+    state = fill("high", jaxauc.init())
+    replicated = NamedSharding(jax.make_mesh((4,), ("data",)), PartitionSpec())
+    restored = through_orbax(state, jax.device_put(jaxauc.init(), replicated), tmp_path)
+    same(restored, state)
+    assert all(leaf.sharding == replicated for leaf in jax.tree.leaves(restored))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("v2,grid=high", "later release"), ("v1,grid=custom-ab", "as the target")]
+)
+def test_names_that_cannot_be_read(name, message):
+    with pytest.raises(ValueError, match=message):
+        jaxauc.compute(jaxauc.State({name: tuple(jax.tree.leaves(jaxauc.init()))}))
+
+
+@kinds
+@pytest.mark.parametrize("form", ["msgpack", "pickle"])
+def test_stored_states_still_open(kind, form):
+    """These files are what format v1 wrote. Never write them again: add a migration instead."""
+    content = gzip.decompress((STORED / f"{kind}.{form}.gz").read_bytes())
+    if form == "pickle":
+        state = pickle.loads(content)
+    else:
+        state = serialization.from_bytes(KINDS[kind](), content)
+    weights = np.repeat(WEIGHTS + 1, 2)
+    if kind == "log_loss":
+        losses = -np.log(np.where(LABELS, SCORES, 1 - np.float64(SCORES)).clip(2**-23))
+        close(log_loss.compute(state), np.average(losses.ravel(), weights=weights))
+        return
+    expected = pairwise_auc(LABELS.ravel(), SCORES.ravel(), weights)
+    close(jaxauc.compute(state, average="micro"), expected)
+    np.testing.assert_allclose(np.sum(jaxauc.totals(state)), weights.sum(), rtol=2e-7)
+    # New rows must land in the very slots that the old ones did.
+    same(state, fill(kind, KINDS[kind]()))
