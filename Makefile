@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: example test lint benchmark
+.PHONY: example test lint benchmark figures
 
 example: $(VENV)/has-examples
 	$(VENV)/bin/python examples/train.py
@@ -16,6 +16,10 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 
 benchmark: $(VENV)/has-benchmark
 	$(VENV)/bin/python tests/benchmarks/speed.py
+
+figures: $(VENV)/has-benchmark
+	$(VENV)/bin/python tests/benchmarks/accuracy.py
+	$(VENV)/bin/python examples/plot_curves.py docs/curves.png
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
