@@ -1,0 +1,63 @@
+"""The code in the manual and in the docstrings runs, and prints what it says."""
+
+import doctest
+import importlib
+import pathlib
+import re
+
+import pytest
+from matplotlib import pyplot
+from support import import_nnx
+
+import jaxauc
+
+ROOT = pathlib.Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+MODULES = sorted((ROOT / "jaxauc").rglob("*.py"))
+
+pytestmark = pytest.mark.usefixtures("standard_promotion")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_page(page, tmp_path, monkeypatch):
+    """A page's blocks share one namespace. The comment after each print is its output."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "page"}
+    for code in BLOCK.findall(page.read_text("utf-8")):
+        if "nnx" in code:
+            try:
+                import_nnx()
+            except pytest.skip.Exception:
+                continue
+        printed = []
+        namespace["print"] = lambda *values, printed=printed: printed.append(
+            " ".join(map(str, values))
+        )
+        exec(compile(code, page.name, "exec"), namespace)
+        assert printed == re.findall(r"print\(.*\)  # (.*)", code)
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in MODULES if ">>>" in path.read_text("utf-8")], ids=lambda p: p.stem
+)
+def test_docstrings(path):
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    result = doctest.testmod(module, extraglobs={"jaxauc": jaxauc})
+    assert result.attempted and not result.failed
+
+
+def test_the_reference_covers_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    code = "".join(BLOCK.findall(reference))
+    for name in jaxauc.__all__:
+        assert f"jaxauc.{name}" in code if name.islower() else name in reference, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
