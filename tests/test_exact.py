@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics
 from support import (
     Y,
     awkward,
@@ -83,6 +84,12 @@ def test_new_lengths_compile_nothing(caplog):
         assert not caplog.records
         jax.jit(lambda x: x + 1)(jnp.float32(0))
     assert caplog.records
+
+
+def test_a_traced_result_that_was_fetched_to_the_host_does_not_drift():
+    labels, scores = binormal(1_000_000)
+    fetched = jax.device_get(traced(labels, scores, 0.1))
+    close(jaxauc.compute(fetched), metrics.roc_auc_score(labels, scores))
 
 
 def test_a_stacked_result_is_refused():

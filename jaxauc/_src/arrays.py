@@ -13,6 +13,7 @@ Array: TypeAlias = jax.Array | np.ndarray
 ArrayLike: TypeAlias = Any
 
 _SCAN_BLOCK = 16
+_EARLIER = np.triu(np.ones((_SCAN_BLOCK, _SCAN_BLOCK)), 1)
 
 
 def namespace(*arrays: object) -> ModuleType:
@@ -56,22 +57,23 @@ def ratio(part: Array, whole: Array) -> Array:
 
 
 def sum_before(x: Array) -> Array:
-    """The sum of the entries before each one, along the last axis."""
-    if isinstance(x, np.ndarray):
-        sums = np.empty_like(x)
-        sums[..., :1] = 0
-        np.cumsum(x[..., :-1], axis=-1, out=sums[..., 1:])
-        return sums
-    # A triangular product within blocks, and recursion across them. Rounding grows with the depth,
-    # not the length, and on a CPU this is two to three times as fast as `jnp.cumsum`.
-    *outer, length = x.shape
-    blocks = jnp.pad(x, [(0, 0)] * len(outer) + [(0, -length % _SCAN_BLOCK)])
-    blocks = blocks.reshape(*outer, -(-length // _SCAN_BLOCK), _SCAN_BLOCK)
-    earlier = np.triu(np.ones((_SCAN_BLOCK, _SCAN_BLOCK), x.dtype), 1)
-    within = jnp.tensordot(blocks, earlier, 1, precision="highest")
+    """The sum of the entries before each one, along the last axis.
+
+    It is a triangular product within blocks, and a recursion across them. Rounding then grows with
+    the depth and not the length, and on a CPU it is faster than `cumsum`.
+    """
+    xp, (*outer, length) = namespace(x), x.shape
+    padded = length + -length % _SCAN_BLOCK
+    blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
+    blocks = blocks.reshape(*outer, padded // _SCAN_BLOCK, _SCAN_BLOCK)
+    earlier = _EARLIER.astype(x.dtype)
+    if xp is np:
+        within = blocks @ earlier
+    else:
+        within = jnp.tensordot(blocks, earlier, 1, precision="highest")
     if length > _SCAN_BLOCK:
         within += sum_before(within[..., -1] + blocks[..., -1])[..., None]
-    return within.reshape(*outer, length + -length % _SCAN_BLOCK)[..., :length]
+    return within.reshape(*outer, padded)[..., :length]
 
 
 def sum_after(x: Array) -> Array:
