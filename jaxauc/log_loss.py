@@ -14,26 +14,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxauc._src import batch, counting, reading, store, sums
+from jaxauc._src import batch, counting, loss_slots, reading, store, sums
 from jaxauc._src.arrays import Array, ArrayLike, ratio
 from jaxauc._src.compiling import compiled
 from jaxauc._src.limbs import Limbs
-from jaxauc._src.state import (
-    LOG_LOSS_NAMES,
-    LOG_LOSS_SHAPE,
-    State,
-    empty,
-    merge,
-    require_state,
-    reset,
-    unpack,
-)
+from jaxauc._src.state import State, empty, is_log_loss, merge, require_state, reset, unpack
 
 __all__ = ["compute", "init", "merge", "reset", "update"]
 
 _EPSILON = float(np.finfo(np.float32).eps)
-# The state's own slots. An infinite loss would turn a two-limb sum into NaN, so it is kept apart.
-_LOSS, _FINITE_WEIGHT, _INFINITE_WEIGHT = range(3)
 
 
 def init(*, from_logits: bool = False) -> State:
@@ -43,7 +32,7 @@ def init(*, from_logits: bool = False) -> State:
       from_logits: Scores are logits, and the loss is not clipped. Otherwise they are probabilities
         in [0, 1], which are clipped at float32's epsilon from both ends.
     """
-    return empty(LOG_LOSS_NAMES[bool(from_logits)])
+    return empty(loss_slots.NAMES[bool(from_logits)])
 
 
 def update(
@@ -71,7 +60,7 @@ def compute(state: State) -> jax.Array:
 
 def _unpack(state: State) -> tuple[str, Limbs]:
     name, counts = unpack(state)
-    if name not in LOG_LOSS_NAMES.values():
+    if not is_log_loss(state):
         raise ValueError(f"Expected a state from `jaxauc.log_loss.init`; got one named {name!r}.")
     return name, counts
 
@@ -88,7 +77,7 @@ def _update(
 ) -> State:
     name, counts = _unpack(state)
     rows = batch.prepare(batch.Task(), labels, scores.astype(jnp.float32), weights, mask)
-    if name == LOG_LOSS_NAMES[True]:
+    if name == loss_slots.NAMES[True]:
         against = jnp.where(rows.positive, -rows.scores, rows.scores)
         loss, infinite = jax.nn.softplus(against), against == jnp.inf
     else:
@@ -96,19 +85,22 @@ def _update(
         probability = jnp.clip(rows.scores, _EPSILON, 1 - _EPSILON)
         loss = -jnp.where(rows.positive, jnp.log(probability), jnp.log1p(-probability))
         infinite = jnp.zeros(loss.shape, bool)
-    slot = jnp.where(infinite, jnp.uint32(_INFINITE_WEIGHT), jnp.uint32(_FINITE_WEIGHT))
+    slot = jnp.where(
+        infinite, jnp.uint32(loss_slots.INFINITE_WEIGHT), jnp.uint32(loss_slots.FINITE_WEIGHT)
+    )
     counts = counting.add_rows(counts, rows, [slot], axis_name)
     counted = rows.valid() & ~infinite
     weighted = jnp.where(counted, loss if rows.weights is None else loss * rows.weights, 0)
     total = store.psum(sums.total(weighted), axis_name)
-    addend = tuple(jnp.zeros(LOG_LOSS_SHAPE, jnp.float32).at[0, 0, _LOSS].set(x) for x in total)
+    addend = tuple(
+        jnp.zeros(loss_slots.SHAPE, jnp.float32).at[0, 0, loss_slots.LOSS].set(x) for x in total
+    )
     return State({name: store.add(counts, addend)})
 
 
 @compiled
 def _compute(state: State) -> jax.Array:
-    _unpack(state)
-    slots = reading.sum_of_slots(state)
-    mean = ratio(slots[_LOSS], slots[_FINITE_WEIGHT])
-    defined = (slots[-1] > 0) & (slots[store.CAUSES] == 0).all() & jnp.isfinite(slots).all()
-    return jnp.where(defined, jnp.where(slots[_INFINITE_WEIGHT] > 0, jnp.inf, mean), jnp.nan)
+    loss, infinite, weights, invalid = loss_slots.read(_unpack(state)[1])
+    weight = weights.sum()
+    defined = (weight > 0) & (invalid == 0).all() & jnp.isfinite(loss) & jnp.isfinite(weight)
+    return jnp.where(defined, jnp.where(infinite, jnp.inf, ratio(loss, weight)), jnp.nan)

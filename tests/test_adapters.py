@@ -50,6 +50,16 @@ def test_nnx_in_a_multi_metric_under_jit(nnx):
     same(nnx.merge(*nnx.split(both)).auc.state, both.auc.state)
 
 
+def test_nnx_with_an_axis_name(nnx):
+    def auc(labels, logits):
+        metric = jaxauc.nnx.AUC(axis_name="batch")
+        metric.update(labels=labels, logits=logits)
+        return metric.compute()
+
+    expected = metrics.roc_auc_score(LABELS.ravel(), LOGITS.ravel())
+    close(jax.pmap(auc, "batch")(LABELS, LOGITS), expected)
+
+
 def test_nnx_names_a_missing_keyword(nnx):
     with pytest.raises(TypeError, match=r"`logits=`.*scores_key="):
         jaxauc.nnx.AUC().update(labels=LABELS, scores=LOGITS)

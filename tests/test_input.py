@@ -82,6 +82,7 @@ def test_any_container(source):
     assert jaxauc.compute(source(tuple(Y == 1), jnp.asarray(S), True)) == 0.75
     assert jaxauc.compute(source(Y, [jnp.float32(score) for score in S], 2)) == 0.75
     assert jaxauc.compute(source(Y.astype(">i4"), S.astype(">f4"))) == 0.75
+    assert jaxauc.compute(source(np.array([0, True, 0, 1], object), S.astype(object))) == 0.75
     assert jaxauc.compute(source(Y, S > 0.7)) == 0.75
     assert jaxauc.totals(source(1, 0.5)) == (1, 0, 0)
 
@@ -137,6 +138,7 @@ def test_bad_shapes(source, message, labels, scores, weights, options):
         ("level must lie", lambda: jaxauc.confidence_interval(jaxauc.init(), level=95)),
         ("real numbers", lambda: streamed(["a", "b"], [0.1, 0.2])),
         ("real numbers", lambda: jaxauc.exact(Y, S + 1j)),
+        ("missing values", lambda: jaxauc.exact([0, 1, None, 1], S)),
         ("masked array", lambda: streamed(Y, np.ma.masked_greater(S, 0.7))),
         ("same settings", lambda: jaxauc.init() + jaxauc.init(resolution="low")),
         ("same settings", lambda: jaxauc.init(thresholds=[0.1]) + jaxauc.init(thresholds=[0.2])),
@@ -155,7 +157,7 @@ def test_a_batch_past_the_limit_is_refused_at_trace_time():
         jax.eval_shape(jaxauc.update, jaxauc.init(), rows, rows)
 
 
-@pytest.mark.parametrize("use", [jaxauc.compute, lambda state: jaxauc.update(state, Y, S)])
+@pytest.mark.parametrize("use", [jaxauc.compute, jaxauc.merge, lambda x: jaxauc.update(x, Y, S)])
 @pytest.mark.parametrize(
     ("message", "damage"),
     [

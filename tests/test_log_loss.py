@@ -50,6 +50,7 @@ def test_padding_merge_and_reset():
     merged = log_loss.merge(state_of(Y[:2], S[:2]), state_of(Y[2:], S[2:, None]))
     for state in padded, merged:
         assert_loss(state, -np.log(0.9 * 0.3 * 0.4 * 0.8) / 4)
+    assert jaxauc.totals(state_of([0, 1, 1, 2], S, [1, 2, 3, 4])) == (5, 1, 1)
     same(log_loss.reset(merged), log_loss.init())
 
 

@@ -104,13 +104,17 @@ def as_array(name: str, value: ArrayLike) -> Array:
         array: Array = value
     else:
         array = namespace(*value if isinstance(value, list | tuple) else ()).asarray(value)
+    if array.dtype == object:
+        # As a data frame of mixed or nullable columns gives. Its elements may still be numbers.
+        array = np.array(array.tolist())
     real = array.dtype.kind in "biuf" or any(
         jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)
     )
     if not real:
         raise ValueError(
-            f"{name} must hold real numbers or booleans; got dtype {array.dtype}. Convert it "
-            "first, as in `labels == 'spam'` or `scores.astype(float)`."
+            f"{name} must hold real numbers or booleans; got dtype {array.dtype}. Convert text "
+            "with `labels == 'spam'` or `np.unique(ids, return_inverse=True)[1]`, and fill missing "
+            "values, as in `mask.fillna(False)` or `frame.to_numpy(float, na_value=np.nan)`."
         )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 

@@ -42,7 +42,10 @@ _MESSAGES = {
 }
 
 
-_OVERFLOW = "the weights add up to more than a float32 holds (scale them down)"
+_OVERFLOW = (
+    "the rows add up to more than a float32 holds (are the weights huge, or is the running "
+    "state passed through `psum` at every step?)"
+)
 _EMPTY = "there are no rows (none was added, or all were masked, weighed 0 or have decayed away)"
 
 

@@ -36,12 +36,9 @@ def in_chunks(
 
     def add_slice(counts: Limbs, start: jax.Array | int, length: int) -> Limbs:
         def cut(x: Array) -> Array:
-            spans_rows = x.shape[:1] == scores.shape[:1]
-            return (
-                lax.dynamic_slice_in_dim(x, start, length, allow_negative_indices=False)
-                if spans_rows
-                else x
-            )
+            if x.shape[:1] != scores.shape[:1]:
+                return x
+            return lax.dynamic_slice_in_dim(x, start, length, allow_negative_indices=False)
 
         return add(counts, *jax.tree.map(cut, arrays))
 

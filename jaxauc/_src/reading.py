@@ -7,14 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxauc._src import causes, store, whole_data
+from jaxauc._src import causes, loss_slots, whole_data
 from jaxauc._src.arrays import Array, is_traced, namespace, ratio
 from jaxauc._src.compiling import compiled
 from jaxauc._src.exact import Exact
-from jaxauc._src.state import LOG_LOSS_NAMES, State, unpack
+from jaxauc._src.state import State, is_log_loss, unpack
 from jaxauc._src.streaming import Counts
 from jaxauc._src.tally import Source, Tally
 
@@ -138,13 +137,16 @@ def summarise(
 def totals(x: Readable) -> Totals:
     """What has been counted: the check for rows that were lost, repeated or left unmasked.
 
-    Each field is a scalar, or has one entry for each label.
+    Each field is a scalar, or has one entry for each label. It also takes a log loss state.
 
     Example:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 1, -1], [0.1, 0.3, 0.6, 0.8])
       >>> [int(total) for total in jaxauc.totals(state)]
       [2, 1, 1]
     """
+    if is_log_loss(x):
+        *_, (negatives, positives), invalid = _read_log_loss(x)
+        return Totals(positives, negatives, invalid.sum())
     return to_device(evaluate(_totals, x))
 
 
@@ -168,18 +170,17 @@ def _census(source: Source) -> tuple[Array, Array, Array, bool]:
     return *source.totals(), source.invalid, source.task.kind == "classes"
 
 
-@compiled
-def sum_of_slots(state: State) -> jax.Array:
-    """A log loss state's slots, over both classes."""
-    return jnp.add(*unpack(state)[1]).sum((0, 1))
-
-
 def explain(x: Readable) -> str:
     """Why a result of `x` is NaN, or nothing."""
-    if isinstance(x, State) and set(x.counts) <= set(LOG_LOSS_NAMES.values()):
-        slots = jax.device_get(sum_of_slots(x))
-        return causes.of_mean(slots[store.CAUSES], slots[-1], slots.max())
+    if is_log_loss(x):
+        loss, _, weights, invalid = jax.device_get(_read_log_loss(x))
+        return causes.of_mean(invalid, weights.max(), np.max([loss, *weights]))
     positives, negatives, invalid, one_label_a_row = jax.device_get(evaluate(_census, x))
     return causes.of_area(
         invalid.max(0) if one_label_a_row else invalid.sum(0), positives, negatives
     )
+
+
+@compiled
+def _read_log_loss(state: State) -> tuple[jax.Array, ...]:
+    return loss_slots.read(unpack(state)[1])

@@ -1,20 +1,14 @@
 """The state's pytree, and what can be done to it without knowing what it counts."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
 
-from jaxauc._src import limbs, settings, store
+from jaxauc._src import limbs, loss_slots, settings, store
 from jaxauc._src.compiling import compiled
 from jaxauc._src.limbs import Limbs
-
-LOG_LOSS_NAMES = {
-    False: f"{settings.VERSION},log_loss=probabilities",
-    True: f"{settings.VERSION},log_loss=logits",
-}
-LOG_LOSS_SHAPE = (1, 2, 3 + store.SHARED_SLOTS)
 
 
 class State(NamedTuple):
@@ -39,12 +33,17 @@ def require_state(state: object) -> None:
     if not isinstance(state, State):
         raise TypeError(
             f"Expected a State, from `init` or `update`; got {type(state).__name__}. The state is "
-            "the first argument, and a checkpoint must be restored with a State as its target."
+            "the first argument, `merge` takes `*states`, and a checkpoint must be restored with a "
+            "State as its target."
         )
 
 
+def is_log_loss(x: object) -> TypeGuard[State]:
+    return isinstance(x, State) and set(x.counts) <= set(loss_slots.NAMES.values())
+
+
 def _shape(name: str) -> tuple[int, int, int]:
-    return LOG_LOSS_SHAPE if name in LOG_LOSS_NAMES.values() else settings.parse(name).shape
+    return loss_slots.SHAPE if name in loss_slots.NAMES.values() else settings.parse(name).shape
 
 
 def unpack(state: State, *, stacked: bool = False) -> tuple[str, Limbs]:
@@ -111,13 +110,10 @@ def merge(*states: State, axis: int | None = None) -> State:
         require_state(state)
     if axis is not None:
         states = tuple(_unstack(state, axis=axis) for state in states)
+    else:
+        unpack(states[0])
     # Pair by pair, so that any number of states needs one compilation.
-    return functools.reduce(_add, states) if len(states) > 1 else _checked(*states)
-
-
-def _checked(state: State) -> State:
-    unpack(state, stacked=True)
-    return state
+    return functools.reduce(_add, states)
 
 
 @compiled
