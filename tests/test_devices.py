@@ -129,13 +129,20 @@ def test_exact_on_sharded_rows(axis_type):
 
     gathered = functools.partial(auc, axis_name=("x", "y"))
     mapped = jax.shard_map(gathered, mesh=mesh, in_specs=P("x", "y"), out_specs=P())
-    close([auc(*rows), jax.jit(auc)(*rows), jax.jit(mapped)(*rows)], expected)
+    unchecked = jax.shard_map(
+        gathered, mesh=mesh, in_specs=P("x", "y"), out_specs=P(), check_vma=False
+    )
+    close(
+        [jax.jit(unchecked)(*rows), auc(*rows), jax.jit(auc)(*rows), jax.jit(mapped)(*rows)],
+        expected,
+    )
     grouped = jax.jit(jaxauc.grouped_auc)(*rows[:2], np.zeros(64, int), rows[2])
     close(grouped, expected)
 
 
-def test_exact_under_pmap():
-    auc = jax.pmap(lambda *rows: jaxauc.compute(jaxauc.exact(*rows, axis_name="i")), "i")
+@pytest.mark.parametrize("transform", [jax.pmap, jax.vmap])
+def test_exact_over_a_mapped_axis(transform):
+    auc = transform(lambda *x: jaxauc.compute(jaxauc.exact(*x, axis_name="i")), axis_name="i")
     close(auc(np.array([[0, 1]] * 4), np.array([[0.1, 0.2], [0.7, 0.9]] * 2)), 0.75)
 
 

@@ -128,6 +128,7 @@ def test_bad_shapes(source, message, labels, scores, weights, options):
         ("at least 2", lambda: jaxauc.init(num_thresholds=1)),
         ("an integer", lambda: jaxauc.init(num_labels=2.5)),
         ("finite", lambda: jaxauc.init(thresholds=[0.5, np.nan])),
+        ("static", lambda: jax.jit(lambda t: jaxauc.init(thresholds=t))(S)),
         ("'high' or 'low'", lambda: jaxauc.init(resolution="medium")),
         ("at most 1 GiB", lambda: jaxauc.init(num_classes=10**6)),
         ("at most 1 GiB", lambda: jaxauc.init(num_thresholds=10**12)),

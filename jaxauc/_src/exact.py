@@ -93,7 +93,9 @@ def _exact(
     arrays = whole_data.sortable(rows.scores), rows.positive, valid, rows.weights
     arrays = jax.tree.map(whole_data.flatten, arrays)
     if axis_name is not None:
-        arrays = lax.all_gather(arrays, axis_name, axis=1, tiled=True, to="invarying")
+        # Under `shard_map`, mark the result as the same everywhere. `vmap` has no such mark.
+        to = "invarying" if jax.sharding.get_abstract_mesh().manual_axes else "varying"
+        arrays = lax.all_gather(arrays, axis_name, axis=1, tiled=True, to=to)
         invalid = lax.psum(invalid, axis_name)
     scores, positives, negatives = _sort(*arrays)
     leftovers = None

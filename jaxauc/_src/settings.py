@@ -7,11 +7,10 @@ import itertools
 import re
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxauc._src import store
-from jaxauc._src.arrays import ArrayLike
+from jaxauc._src.arrays import ArrayLike, is_traced
 from jaxauc._src.batch import Task, for_device, whole_number
 from jaxauc._src.fixed_grid import FixedGrid
 from jaxauc._src.float_grid import RESOLUTIONS, FloatGrid
@@ -88,8 +87,9 @@ def name_of(
 
 
 def _sorted_thresholds(thresholds: ArrayLike) -> np.ndarray:
-    with jax.ensure_compile_time_eval():
-        values = np.asarray(for_device("thresholds", thresholds), np.float32)
+    if is_traced(thresholds):
+        raise ValueError("thresholds are static; got a traced array. Make them with NumPy.")
+    values = np.asarray(for_device("thresholds", thresholds), np.float32)
     if values.ndim > 1 or values.size == 0 or not np.isfinite(values).all():
         raise ValueError(
             f"thresholds must be a list of one or more finite float32 values; got {values}."
