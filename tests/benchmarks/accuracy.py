@@ -97,7 +97,9 @@ def draw_chart():
         )
         ax.plot(x, np.median(errors), "_", color=colour, markersize=10)
         label = name.replace(", ", ",\n")
-        ax.annotate(label, (x, errors.max()), (0, 7), textcoords="offset points", ha="center")
+        ax.annotate(
+            label, (x, errors.max()), (0, 7), textcoords="offset points", ha="center", size=8
+        )
     ax.set(
         xscale="log", yscale="log", xlabel="Milliseconds for 1M rows", ylim=(3e-9, 10), xmargin=0.15
     )
