@@ -1,5 +1,6 @@
 """Bounds on the error that binning makes. The notation is that of `areas`."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -41,22 +42,26 @@ def bounds(x: Readable, *, curve: str = "ROC", average: str | None = "macro") ->
 
 
 def _bounds(source: Source, *, curve: str, average: str | None) -> tuple[Array, Array]:
-    def end(upper: bool) -> Array:
-        # Moving positives up can lower the average precision, by breaking their ties.
-        split = Split.CERTAIN if curve == "PR" else Split.BEST if upper else Split.WORST
-        tally = source.tally(split, pooled=average == "micro")
-        if curve == "ROC":
-            area = areas.roc_area(tally, tie=float(upper) if source.binned else 0.5)
-        elif not source.binned:
-            area = areas.stepped_area(tally, tied_negatives=tally.negatives)
+    roc, pooled = curve == "ROC", average == "micro"
+    summarise = functools.partial(reading.summarise, source, average=average, needs_negatives=roc)
+    if not source.binned:
+        tally = source.tally(Split.CERTAIN, pooled=pooled)
+        if roc:
+            value = summarise(tally, areas.roc_area(tally, tie=0.5))
         else:
-            area = areas.stepped_area(tally, tied_negatives=0) if upper else _least_precision(tally)
-        area = reading.summarise(
-            source, tally, area, average=average, needs_negatives=curve == "ROC"
-        )
-        return (area + (_ROUNDING if upper else -_ROUNDING)).clip(0, 1) if source.binned else area
+            value = summarise(tally, areas.stepped_area(tally, tied_negatives=tally.negatives))
+        return value, value
 
-    return end(upper=False), end(upper=True)
+    if roc:
+        worst, best = (source.tally(split, pooled=pooled) for split in (Split.WORST, Split.BEST))
+        lower = summarise(worst, areas.roc_area(worst, tie=0.0))
+        upper = summarise(best, areas.roc_area(best, tie=1.0))
+    else:
+        # No extreme splits: moving positives up can lower the average precision, by breaking ties.
+        tally = source.tally(Split.CERTAIN, pooled=pooled)
+        lower = summarise(tally, _least_precision(tally))
+        upper = summarise(tally, areas.stepped_area(tally, tied_negatives=0))
+    return (lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)
 
 
 def _least_precision(tally: Tally) -> Array:
