@@ -37,3 +37,7 @@ def compiled(function: Function) -> Function:
             return automatic(*arguments)
 
     return cast(Function, jax.jit(traced, static_argnames=static))
+
+
+# For functions that are compiled where they are called, and not where they are defined.
+compiled_once = functools.cache(compiled)

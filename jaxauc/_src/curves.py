@@ -13,16 +13,18 @@ from jaxauc._src.reading import Readable
 from jaxauc._src.tally import Source, Split, Tally
 
 
-def _rate(part: Array, rest: Array) -> Array:
-    """`part / (part + rest)`, or NaN."""
-    whole = part + rest
+def _share(part: Array, whole: Array) -> Array:
+    """`part / whole`, and NaN where there is no whole."""
     return namespace(part).where(whole > 0, ratio(part, whole), np.nan)
+
+
+def _rate(part: Array, rest: Array) -> Array:
+    return _share(part, part + rest)
 
 
 def _share_of_last(running: Array) -> Array:
     """A rate along a curve. With one divisor, rounding cannot make it step back."""
-    total = running[..., -1:]
-    return namespace(running).where(total > 0, ratio(running, total), np.nan)
+    return _share(running, running[..., -1:])
 
 
 def _f1(tp: Array, fp: Array, fn: Array) -> Array:
@@ -136,8 +138,7 @@ def confusion(x: Readable, thresholds: ArrayLike | None = None) -> Confusion:
         thresholds = batch.as_array("thresholds", thresholds)
         if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
             # On a device, an int64 would wrap around. On the host, a float64 could round it.
-            on_host = isinstance(getattr(x, "positives", None), np.ndarray)
-            thresholds = thresholds.astype(np.longdouble if on_host else np.float64)
+            thresholds = thresholds.astype(np.longdouble if reading.is_on_host(x) else np.float64)
     return reading.read(_confusion, x, thresholds, cause="a threshold is NaN")
 
 

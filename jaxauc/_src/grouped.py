@@ -72,10 +72,11 @@ def _grouped_auc(
 
     group, tie = sorting.number_runs(groups), sorting.number_runs(groups, keys)
     group_positives, group_negatives = (sorting.sum_runs(group, m) for m in (positives, negatives))
-    share = ratio(negatives, group_negatives[group])
+    negatives_of_group = group_negatives[group]
+    share = ratio(negatives, negatives_of_group)
     # Each group's shares add up to 1. Taking that off again at its last row keeps the running sum
     # near 0, where differences of it are precise however many groups came before.
-    ends = xp.roll(sorting.starts_of_runs(groups), -1) & (group_negatives[group] > 0)
+    ends = xp.roll(sorting.starts_of_runs(groups), -1) & (negatives_of_group > 0)
     running = arrays.sum_before(share - ends.astype(share.dtype))
     below = _at_start(running, groups, keys) - _at_start(running, groups)
     placement = (below + sorting.sum_runs(tie, share)[tie] / 2).clip(0, 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxauc._src import causes, loss_slots, whole_data
 from jaxauc._src.arrays import Array, is_traced, namespace, ratio
-from jaxauc._src.compiling import compiled
+from jaxauc._src.compiling import compiled, compiled_once
 from jaxauc._src.exact import Exact
 from jaxauc._src.state import State, is_log_loss, unpack
 from jaxauc._src.streaming import Counts
@@ -60,9 +60,8 @@ def _on_readable(reader: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-@functools.cache
-def _on_device(reader: Callable[..., Any]) -> Callable[..., Any]:
-    return compiled(_on_readable(reader))
+def is_on_host(x: Readable) -> bool:
+    return isinstance(x, Exact) and isinstance(x.positives, np.ndarray)
 
 
 def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **options: Any) -> Result:
@@ -72,9 +71,10 @@ def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **opti
             f"Expected a State or the result of `exact`; got {type(x).__name__}. To score arrays, "
             "pass `jaxauc.exact(labels, scores)`."
         )
-    if isinstance(x, Exact) and isinstance(x.positives, np.ndarray):
-        return whole_data.run(_on_readable(reader), x, *arguments, **options)
-    return _on_device(reader)(x, *(jax.device_put(arguments) if arguments else ()), **options)
+    function = _on_readable(reader)
+    if is_on_host(x):
+        return whole_data.run(function, x, *arguments, **options)
+    return compiled_once(function)(x, *(jax.device_put(arguments) if arguments else ()), **options)
 
 
 def read(

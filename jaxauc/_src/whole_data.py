@@ -4,7 +4,6 @@ NumPy sorts many times as fast as XLA's CPU backend, needs no compilation for ea
 keeps float64 and int64 whether or not x64 is on.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,11 +11,9 @@ import jax
 import numpy as np
 
 from jaxauc._src.arrays import Array, is_traced
-from jaxauc._src.compiling import compiled
+from jaxauc._src.compiling import compiled_once
 
 Result = TypeVar("Result")
-
-_compiled = functools.cache(compiled)
 
 
 def run(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
@@ -26,7 +23,7 @@ def run(function: Callable[..., Result], *arguments: Any, **options: Any) -> Res
         with np.errstate(all="ignore"):
             on_host = all(isinstance(leaf, np.ndarray) for leaf in leaves)
             return function(*(arguments if on_host else jax.device_get(arguments)), **options)
-    return _compiled(function)(*jax.tree.map(_narrow, arguments), **options)
+    return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)
 
 
 def _narrow(array: Array) -> Array:
