@@ -11,7 +11,7 @@ from jaxauc._src.arrays import ordinal
 from jaxauc._src.tally import Split, Tally
 
 _TINY = np.finfo(np.float32).tiny
-# Past this many bins, the products in `_even_bin` overflow 32 bits.
+# Up to this many bins, the products in `_even_bin` are sure to fit in 32 bits.
 _MAX_ARITHMETIC_BINS = 2**18
 
 

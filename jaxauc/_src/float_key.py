@@ -70,7 +70,7 @@ class Key:
         """The lowest float32 whose key reaches each of `keys`, or +inf. It is found bit by bit."""
 
         def descend(step: jax.Array, found: jax.Array) -> jax.Array:
-            # Two steps of 2**30 come first, as the ordinals span more than 2**31.
+            # Three strides of 2**30 come first, as the ordinals span nearly 2**32.
             stride = jnp.int32(2**30) >> jnp.maximum(step - 2, 0).astype(jnp.int32)
             lower = jnp.where(found < stride - _INFINITY, -_INFINITY, found - stride)
             return jnp.where(self._of_ordinal(lower) >= keys, lower, found)
