@@ -3,10 +3,17 @@
 import importlib
 from types import ModuleType
 
+from jax.export import register_namedtuple_serialization as _register
+
 from jaxauc import log_loss
-from jaxauc._src.areas import average_precision, compute, partial_auc
-from jaxauc._src.bounds import Interval, bounds
-from jaxauc._src.curves import (
+from jaxauc._src.exact.compare import Comparison, compare
+from jaxauc._src.exact.exact import Exact, exact
+from jaxauc._src.exact.grouped import grouped_auc
+from jaxauc._src.inputs.causes import NaNWarning
+from jaxauc._src.readers import printing as _printing
+from jaxauc._src.readers.areas import average_precision, compute, partial_auc
+from jaxauc._src.readers.bounds import bounds
+from jaxauc._src.readers.curves import (
     Confusion,
     PrCurve,
     RocCurve,
@@ -15,14 +22,13 @@ from jaxauc._src.curves import (
     pr_curve,
     roc_curve,
 )
-from jaxauc._src.delong import Comparison, compare, confidence_interval
-from jaxauc._src.exact import Exact, exact
-from jaxauc._src.grouped import grouped_auc
-from jaxauc._src.reading import NaNWarning, Totals, check, totals
-from jaxauc._src.state import State, merge, reset
-from jaxauc._src.streaming import decay, init, update
+from jaxauc._src.readers.intervals import confidence_interval
+from jaxauc._src.readers.totals import Totals, check, totals
+from jaxauc._src.state.state import State
+from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
+from jaxauc._src.tally import Interval
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Comparison",
@@ -43,6 +49,7 @@ __all__ = [
     "confusion",
     "decay",
     "exact",
+    "from_checkpoint",
     "grouped_auc",
     "init",
     "log_loss",
@@ -55,6 +62,10 @@ __all__ = [
     "totals",
     "update",
 ]
+
+_printing.install()
+for _result in Comparison, Confusion, Interval, PrCurve, RocCurve, Totals:
+    _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 
 
 def __getattr__(name: str) -> ModuleType:

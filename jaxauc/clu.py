@@ -5,10 +5,13 @@ from typing import Any
 import jax
 
 import jaxauc
-from jaxauc._src import areas, extras, outputs, settings
-from jaxauc._src.arrays import ArrayLike
-from jaxauc._src.batch import Task
-from jaxauc._src.state import empty
+from jaxauc._src import extras
+from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
+from jaxauc._src.keywords import Keywords
+from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.readers import areas
+from jaxauc._src.state import formats
+from jaxauc._src.state.state import empty
 
 extras.require("clu", extra="clu")
 
@@ -22,27 +25,41 @@ def auc(
     *,
     num_thresholds: int | None = None,
     thresholds: ArrayLike | None = None,
-    resolution: str | None = None,
+    resolution: Resolution | None = None,
     num_labels: int | None = None,
     num_classes: int | None = None,
-    curve: str = "ROC",
-    summation_method: str = "careful_interpolation",
-    average: str | None = "macro",
+    curve: Curve = "ROC",
+    summation_method: SummationMethod = "careful_interpolation",
+    average: Average = "macro",
     labels_key: str = "labels",
     scores_key: str = "logits",
     weights_key: str | None = "weights",
     mask_key: str | None = "mask",
 ) -> type[metrics.Metric]:
-    """A metric class for `clu.metrics.Collection`. An instance's `state` serves any other reader.
+    """The streaming AUC, for `clu.metrics.Collection`.
 
-    It takes the keywords of `jaxauc.init` and `jaxauc.compute`. The four `_key` arguments name the
-    model outputs that it reads. Weights and mask are optional, and a key of None ignores them.
+    Args:
+      num_thresholds: As in `jaxauc.init`.
+      thresholds: As in `jaxauc.init`.
+      resolution: As in `jaxauc.init`.
+      num_labels: As in `jaxauc.init`.
+      num_classes: As in `jaxauc.init`.
+      curve: As in `jaxauc.compute`.
+      summation_method: As in `jaxauc.compute`.
+      average: As in `jaxauc.compute`.
+      labels_key: The keyword under which the labels arrive.
+      scores_key: That of the scores.
+      weights_key: That of the weights, which are optional under the default. None ignores them.
+      mask_key: That of the mask, likewise.
+
+    Returns:
+      A metric class. An instance's `state` serves any other reader.
     """
     areas.check_options(curve, summation_method, average)
-    keywords = outputs.Keywords(labels_key, scores_key, weights_key, mask_key)
+    keywords = Keywords(labels_key, scores_key, weights_key, mask_key)
     # Collections are often defined at import, too early to put a state on a device.
-    name = settings.name_of(
-        num_thresholds, thresholds, resolution, Task.of(num_labels, num_classes)
+    name = formats.name_of(
+        formats.auc_spec(Task.of(num_labels, num_classes), num_thresholds, thresholds, resolution)
     )
 
     class AUC(metrics.Metric, struct.PyTreeNode):

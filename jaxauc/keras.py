@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 import jaxauc
-from jaxauc._src import areas, extras
-from jaxauc._src.arrays import ArrayLike
+from jaxauc._src import extras
+from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod
+from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.readers import areas
 
 extras.require("keras", extra="keras")
 
@@ -20,8 +22,18 @@ __all__ = ["AUC"]
 class AUC(keras.metrics.Metric):
     """Streaming AUC for `compile(metrics=...)`. It takes logits or probabilities, with no flag.
 
-    It takes the keywords of `jaxauc.init` and `jaxauc.compute`. Import `jaxauc.keras` before
-    loading a model that was saved with it.
+    Import `jaxauc.keras` before loading a model that was saved with it.
+
+    Args:
+      num_thresholds: As in `jaxauc.init`.
+      thresholds: As in `jaxauc.init`.
+      resolution: As in `jaxauc.init`.
+      num_labels: As in `jaxauc.init`.
+      num_classes: As in `jaxauc.init`.
+      curve: As in `jaxauc.compute`.
+      summation_method: As in `jaxauc.compute`.
+      average: As in `jaxauc.compute`.
+      name: The name in the logs.
     """
 
     def __init__(
@@ -29,12 +41,12 @@ class AUC(keras.metrics.Metric):
         *,
         num_thresholds: int | None = None,
         thresholds: ArrayLike | None = None,
-        resolution: str | None = None,
+        resolution: Resolution | None = None,
         num_labels: int | None = None,
         num_classes: int | None = None,
-        curve: str = "ROC",
-        summation_method: str = "careful_interpolation",
-        average: str | None = "macro",
+        curve: Curve = "ROC",
+        summation_method: SummationMethod = "careful_interpolation",
+        average: Average = "macro",
         name: str | None = None,
     ) -> None:
         if keras.backend.backend() != "jax":
@@ -73,11 +85,13 @@ class AUC(keras.metrics.Metric):
     def update_state(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
+        """Adds a batch of labels, scores and weights, as `jaxauc.update` does."""
         state = jaxauc.update(self.state, y_true, y_pred, sample_weight)
         for limb, leaf in zip(self._limbs, jax.tree.leaves(state), strict=True):
             limb.assign(leaf)
 
     def result(self) -> jax.Array:
+        """The area, as `jaxauc.compute` gives it."""
         return jaxauc.compute(self.state, **self._reading)
 
     def get_config(self) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 import jaxauc
-from jaxauc._src import extras, sorting
-from jaxauc._src.reading import Readable
+from jaxauc._src import extras
+from jaxauc._src.numerics.scans import starts_of_runs
+from jaxauc._src.readers.reading import Readable
 
 extras.require("matplotlib", extra="plot")
 
@@ -27,6 +28,9 @@ def roc(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes
     Args:
       x: A state, a result of `exact`, or a dict of them by name. Each label gets a curve.
       ax: Where to draw. The default is a new figure.
+
+    Returns:
+      The axes.
     """
     models = list(_models(x))
     ax = _axes(ax, "False positive rate", "True positive rate")
@@ -43,7 +47,14 @@ def roc(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes
 def pr(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes:
     """Draws precision-recall curves, with the PR area and the average precision in the legend.
 
-    The arguments are those of `roc`. The chance line is at the share of rows that are positive.
+    The chance line is at the share of rows that are positive.
+
+    Args:
+      x: As in `roc`.
+      ax: As in `roc`.
+
+    Returns:
+      The axes.
     """
     models = list(_models(x))
     ax = _axes(ax, "Recall", "Precision")
@@ -83,7 +94,7 @@ def _caption(title: str, figures: str) -> str:
 
 
 def _distinct(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    moved = sorting.starts_of_runs(x, y)
+    moved = starts_of_runs(x, y)
     return x[moved], y[moved]
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -37,12 +38,24 @@ def import_nnx():
 
 
 def close(actual, expected, within=1e-6):
-    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=within)
+    """Numbers agree. A single expected number stands for every entry, and NaN agrees with none."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.size and not np.isnan(actual).any(), actual
+    if not expected.ndim:
+        expected = np.full(actual.shape, expected)
+    chex.assert_trees_all_close(actual, expected, rtol=0, atol=within, strict=True)
+
+
+def close_or_nan(actual, expected, within=1e-6):
+    """`close`, with NaN in the same entries."""
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected), strict=True)
+    close(np.nan_to_num(actual), np.nan_to_num(expected), within)
 
 
 def same(a, b):
-    assert jax.tree.structure(a) == jax.tree.structure(b)
-    jax.tree.map(np.testing.assert_array_equal, a, b)
+    """Trees agree in structure, shapes, types and values."""
+    assert jax.tree.leaves(a)
+    chex.assert_trees_all_equal(a, b, strict=True)
 
 
 def nan_because(cause, reader, *arguments, **options):

@@ -1,3 +1,4 @@
+import chex
 import flax.struct
 import jax
 import keras
@@ -29,11 +30,11 @@ def test_nnx_in_a_multi_metric_under_jit(nnx):
         auc=jaxauc.nnx.AUC(),
         pr=jaxauc.nnx.AUC(curve="PR", thresholds=[0.3, 0.6], scores_key="p", weights_key=None),
     )
-    traces = []
+    chex.clear_trace_counter()
 
     @nnx.jit
+    @chex.assert_max_traces(1)
     def step(both, labels, logits, weights, mask):
-        traces.append(None)
         p = jax.nn.sigmoid(logits)
         both.update(loss=p, labels=labels, logits=logits, p=p, weights=weights, mask=mask)
         return both.compute()
@@ -42,7 +43,6 @@ def test_nnx_in_a_multi_metric_under_jit(nnx):
         both.reset()
         for batch in zip(LABELS, LOGITS, WEIGHTS, MASK, strict=True):
             values = step(both, *batch)
-    assert len(traces) == 1
     expected = metrics.roc_auc_score(LABELS[MASK], LOGITS[MASK], sample_weight=WEIGHTS[MASK])
     close([values["auc"], both.compute()["auc"]], expected)
     same(both.pr.state, streamed(LABELS, sigmoid(LOGITS), mask=MASK, thresholds=[0.3, 0.6]))

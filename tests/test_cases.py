@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import S, Y, close, every_source, nan_because, streamed
+from support import S, Y, close, close_or_nan, every_source, nan_because, streamed
 
 import jaxauc
 
@@ -72,8 +72,10 @@ def test_absent_class(source):
     scores = [[0.7, 0.2, 0.1], [0.6, 0.3, 0.1], [0.2, 0.7, 0.1], [0.3, 0.5, 0.2]]
     x = source([0, 0, 1, 1], scores, num_classes=3)
     with pytest.warns(jaxauc.NaNWarning, match="no positives for label 2"):
-        close(jaxauc.compute(x, average=None), [1, 1, np.nan])
+        close_or_nan(jaxauc.compute(x, average=None), [1, 1, np.nan])
     assert jaxauc.compute(x) == jaxauc.compute(x, average="weighted") == 1
+    with pytest.raises(ValueError, match=r"^Not every label.*class 2 is left out of the mean"):
+        jaxauc.check(x)
 
 
 @every_source

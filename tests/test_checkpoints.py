@@ -2,14 +2,18 @@ import copy
 import gzip
 import pathlib
 import pickle
+import subprocess
+import sys
+import tarfile
 
 import jax
+import keras
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from flax import serialization
 from jax.sharding import NamedSharding, PartitionSpec
-from support import close, pairwise_auc, same
+from support import close, import_nnx, pairwise_auc, same
 
 import jaxauc
 from jaxauc import log_loss
@@ -98,6 +102,10 @@ def test_stored_states_still_open(kind, form):
         state = pickle.loads(content)
     else:
         state = serialization.from_bytes(KINDS[kind](), content)
+    assert_holds_the_stored_rows(kind, state)
+
+
+def assert_holds_the_stored_rows(kind, state):
     weights = np.repeat(WEIGHTS + 1, 2)
     if kind == "log_loss":
         losses = -np.log(np.where(LABELS, SCORES, 1 - np.float64(SCORES)).clip(2**-23))
@@ -108,3 +116,77 @@ def test_stored_states_still_open(kind, form):
     np.testing.assert_allclose(np.sum(jaxauc.totals(state)), weights.sum(), rtol=2e-7)
     # New rows must land in the very slots that the old ones did.
     same(state, fill(kind, KINDS[kind]()))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A folder of Orbax checkpoints that the first release wrote."""
+    with tarfile.open(STORED / "orbax.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_released_orbax_checkpoints_open_with_and_without_a_target(released):
+    targets = {kind: start() for kind, start in KINDS.items()}
+    with ocp.StandardCheckpointer() as checkpointer:
+        states = checkpointer.restore(released / "states", targets)
+        bare = checkpointer.restore(released / "states")
+        nested = checkpointer.restore(released / "nnx")
+    for kind, state in states.items():
+        assert_holds_the_stored_rows(kind, state)
+        same(jaxauc.from_checkpoint(bare[kind]), state)
+    same(jaxauc.from_checkpoint(nested), states["high"])
+    with pytest.raises(ValueError, match=r"holds 5\. Pass one of .*tree\['low'\]\['counts'\]"):
+        jaxauc.from_checkpoint(bare)
+
+
+def test_a_released_nnx_checkpoint_opens(released, standard_promotion):
+    nnx = import_nnx()
+    metrics = nnx.MultiMetric(auc=jaxauc.nnx.AUC())
+    with ocp.StandardCheckpointer() as checkpointer:
+        nnx.update(metrics, checkpointer.restore(released / "nnx", nnx.state(metrics)))
+    assert_holds_the_stored_rows("high", metrics.auc.state)
+
+
+def test_a_released_keras_model_loads(standard_promotion):
+    assert jaxauc.keras.AUC
+    model = keras.saving.load_model(STORED / "100_labels.keras")
+    values = model.evaluate(np.tile(SCORES, 50), np.tile(LABELS, 50), verbose=0, return_dict=True)
+    close(values["auc"], np.mean([pairwise_auc(LABELS[:, i], SCORES[:, i]) for i in range(2)]))
+
+
+@kinds
+def test_from_checkpoint_opens_what_flax_restores(kind):
+    state = fill(kind, KINDS[kind]())
+    tree = serialization.msgpack_restore(serialization.to_bytes({"step": 3, "auc": state}))
+    same(jaxauc.from_checkpoint(tree), state)
+    same(jaxauc.from_checkpoint(state), state)
+
+
+@pytest.mark.parametrize(
+    ("message", "tree"),
+    [
+        ("holds 0", {"params": np.zeros(3)}),
+        ("a bytes that holds 0", b"saved"),
+        ("later release", {"counts": {"v2,grid=high": [np.zeros(3, np.float32)] * 2}}),
+        ("sliced", {"counts": {"v1,grid=low": [np.zeros(3, np.float32)] * 2}}),
+        ("two arrays", {"counts": {"v1,grid=low": [np.zeros(3, np.float32)]}}),
+    ],
+)
+def test_checkpoints_that_cannot_be_opened(message, tree):
+    with pytest.raises(ValueError, match=message):
+        jaxauc.from_checkpoint(tree)
+
+
+def test_custom_thresholds_survive_a_cold_and_a_warm_jit_cache():
+    """A plain name goes through jit first, and the pickle is then read by a new process."""
+    state = jaxauc.update(jaxauc.init(thresholds=[0.25, 0.7]), LABELS, SCORES)
+    plain = jaxauc.State({str(name): limbs for name, limbs in state.counts.items()})
+    identity = jax.jit(lambda x: x)
+    same(identity(plain), state)
+    code = (
+        "import pickle, sys, jaxauc\n"
+        "state = jaxauc.update(pickle.load(sys.stdin.buffer), [1], [0.8])\n"
+        "assert jaxauc.confusion(state, 0.7).tp == 4"
+    )
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(identity(state)), check=True)

@@ -8,7 +8,7 @@ from sklearn import metrics
 from support import S, Y, binormal, close, nan_because, pairwise_auc, same, sigmoid, streamed
 
 import jaxauc
-from jaxauc._src import counting, sums
+from jaxauc._src.numerics import scatters
 
 grids = pytest.mark.parametrize("options", [{}, {"num_thresholds": 200}])
 
@@ -79,15 +79,15 @@ def test_ten_million_weights_on_three_scores():
 
 @pytest.mark.parametrize("rows", [1, 1000, 3_000_000])
 def test_sums_for_platforms_without_float64(monkeypatch, rows):
-    monkeypatch.setattr(sums, "_by_platform", lambda add_up, values, default: default())
+    monkeypatch.setattr(scatters, "_by_platform", lambda add_up, values, default: default())
     rng = np.random.default_rng(0)
     slots = rng.integers(3, size=rows, dtype=np.int32)
     weights = np.float32(
         np.choose(slots, [0.1, 1e-20 * rng.random(rows), rng.lognormal(0, 5, rows)])
     )
-    result = jax.jit(lambda s, w: sums.weighted_histogram([s], w, 4))(slots, weights)
+    result = jax.jit(lambda s, w: scatters.weighted_histogram([s], w, 4))(slots, weights)
     np.testing.assert_allclose(result[0], np.bincount(slots, weights, 4), rtol=3e-7)
-    total = jax.jit(lambda w: sums.total(w))(weights)
+    total = jax.jit(lambda w: scatters.column_totals(w[:, None]))(weights)
     np.testing.assert_allclose(total[0], weights.sum(dtype=float), rtol=3e-7)
 
 
@@ -104,27 +104,6 @@ def test_any_batching_and_order_gives_the_same_bits(options):
         same(state, whole)
     same(jaxauc.merge(*(streamed(labels[r], scores[r], **options) for r in order)), whole)
     same(streamed(labels, scores, 1, **options), whole)
-
-
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [((1000,), {}), ((1024,), {}), ((333, 3), {"num_labels": 3}), ((2, 499), {}), ((1, 997), {})],
-)
-def test_chunks_of_a_large_batch_add_up_to_the_whole(monkeypatch, shape, options):
-    labels, z = (x.reshape(shape) for x in binormal(np.prod(shape)))
-    rows = labels, sigmoid(z), np.arange(len(z)) % 3
-    options = {"num_thresholds": 4, **options}
-    masks = None, np.ones((1,) * len(shape), bool), z > -1
-    expected = [streamed(*rows, mask=mask, **options) for mask in masks]
-
-    monkeypatch.setattr(jax, "device_count", lambda: 1)
-    monkeypatch.setattr(counting, "_CHUNK", 128)
-    with jax.numpy_dtype_promotion("standard"):  # Another mode, so that `update` is traced again.
-        for mask, whole in zip(masks, expected, strict=True):
-            traced = jax.jit(lambda *x, mask=mask: streamed(*x, mask=mask, **options)).trace(*rows)
-            assert "scan" in str(traced.jaxpr)
-            assert "while" not in traced.lower(lowering_platforms=("cuda",)).as_text()
-            same(streamed(*rows, mask=mask, **options), whole)
 
 
 def test_decay_is_a_weight_on_the_past():

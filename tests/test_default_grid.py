@@ -8,7 +8,7 @@ from sklearn import metrics
 from support import awkward, close, defined_average_precision, pairwise_auc, streamed
 
 import jaxauc
-from jaxauc._src.float_grid import RESOLUTIONS
+from jaxauc._src.grids.default import RESOLUTIONS
 
 FAMILIES = families()
 resolutions = pytest.mark.parametrize("resolution", RESOLUTIONS)
@@ -78,10 +78,10 @@ def test_key_is_monotone_and_pinned(resolution, digest):
     keys = np.asarray(jax.jit(grid.key)(scores)).astype("<i8")
     assert (np.diff(keys) >= 0).all()
     assert keys[len(keys) // 2 - 1] == keys[len(keys) // 2]  # -0.0 and 0.0
-    assert keys[0] == 0 and keys[-1] // grid.parts < grid.tables[0]
+    assert keys[0] == 0 and keys[-1] // grid.parts < grid.table_sizes[0]
     coarse, fine = jax.jit(grid.bins)(scores)
     np.testing.assert_array_equal(coarse, keys // grid.parts)
-    np.testing.assert_array_equal(fine, keys % grid.tables[1])
+    np.testing.assert_array_equal(fine, keys % grid.table_sizes[1])
     assert hashlib.sha256(keys.tobytes()).hexdigest()[:16] == digest
 
 

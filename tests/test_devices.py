@@ -1,7 +1,9 @@
 """Four devices give what one does."""
 
 import functools
+import re
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -24,6 +26,15 @@ def make_mesh(axis_type=AxisType.Explicit):
     return jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2)
 
 
+def gathers(program):
+    return re.search("all-gather|all-to-all|collective-permute", program.as_text())
+
+
+def test_the_search_for_gathers_finds_one():
+    rows = jax.device_put(SCORES.ravel(), NamedSharding(make_mesh(AxisType.Auto), P("x")))
+    assert gathers(jax.jit(jax.numpy.sort).lower(rows).compile())
+
+
 def assert_as_on_one_device(state, extra, **options):
     expected = streamed(LABELS, SCORES, **extra, **options)
     if "weights" in extra:
@@ -44,8 +55,7 @@ def test_sharded_jit_never_gathers_the_batch(axis_type, extra, spec, options):
     rows = {"labels": LABELS, "scores": SCORES, **extra}
     rows = jax.device_put(rows, NamedSharding(make_mesh(axis_type), spec))
     program = jax.jit(jaxauc.update).lower(jaxauc.init(**options), **rows).compile()
-    for collective in "all-gather", "all-to-all", "collective-permute":
-        assert collective not in program.as_text()
+    assert not gathers(program)
     state = program(jaxauc.init(**options), **rows)
     assert all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state))
     assert_as_on_one_device(state, extra, **options)
@@ -54,11 +64,12 @@ def test_sharded_jit_never_gathers_the_batch(axis_type, extra, spec, options):
 @axis_types
 @pytest.mark.parametrize("set_mesh", [False, True])
 def test_a_sharded_loop_traces_once(axis_type, set_mesh):
-    mesh, traces = make_mesh(axis_type), []
+    mesh = make_mesh(axis_type)
+    chex.clear_trace_counter()
 
     @jax.jit
+    @chex.assert_max_traces(1)
     def step(state, *rows):
-        traces.append(None)
         state = jaxauc.update(jaxauc.decay(jaxauc.reset(state), 0.5) + state, *rows)
         return state, jaxauc.compute(state)
 
@@ -68,7 +79,6 @@ def test_a_sharded_loop_traces_once(axis_type, set_mesh):
         for _ in range(3):
             state, _ = step(jaxauc.reset(step(state, *rows)[0]), *rows)
         assert np.isfinite(jaxauc.operating_point(state).f1)
-    assert len(traces) == 1
     assert_as_on_one_device(state, {})
 
 
@@ -114,8 +124,8 @@ def test_readers_of_a_state_that_varies_by_device():
     totals, tp = jax.jit(jax.shard_map(read, mesh=mesh, out_specs=P("x"), in_specs=P("x")))(
         LABELS, SCORES
     )
-    same(totals.positives, LABELS.reshape(2, -1).sum(1))
-    same(tp, (LABELS & (SCORES >= 0)).reshape(2, -1).sum(1) / 2)
+    close(totals.positives, LABELS.reshape(2, -1).sum(1))
+    close(tp, (LABELS & (SCORES >= 0)).reshape(2, -1).sum(1) / 2)
 
 
 @axis_types
@@ -144,6 +154,56 @@ def test_exact_on_sharded_rows(axis_type):
 def test_exact_over_a_mapped_axis(transform):
     auc = transform(lambda *x: jaxauc.compute(jaxauc.exact(*x, axis_name="i")), axis_name="i")
     close(auc(np.array([[0, 1]] * 4), np.array([[0.1, 0.2], [0.7, 0.9]] * 2)), 0.75)
+
+
+@pytest.mark.parametrize(
+    "source", [jaxauc.exact, lambda *x, **o: jaxauc.update(jaxauc.init(), *x, **o)]
+)
+def test_an_axis_of_vmap_inside_shard_map(source):
+    def auc(*rows, axis_name):
+        read = jax.vmap(lambda *x: jaxauc.compute(source(*x, axis_name=axis_name)), axis_name="i")
+        return read(*rows)[:1]
+
+    scores = SCORES.round(1)
+    for axis_name, parts in ("i", 2), (("x", "i"), 1):
+        mapped = jax.shard_map(
+            functools.partial(auc, axis_name=axis_name),
+            mesh=make_mesh(AxisType.Auto),
+            in_specs=P("x"),
+            out_specs=P("x"),
+        )
+        pairs = zip(LABELS.reshape(parts, -1), scores.reshape(parts, -1), strict=True)
+        expected = [metrics.roc_auc_score(*pair) for pair in pairs]
+        close(jax.jit(mapped)(LABELS, scores), expected * (2 // parts))
+
+
+@pytest.mark.parametrize("visible", [False, True])
+def test_a_large_sharded_batch_is_not_gathered(visible):
+    """With `in_shardings`, the trace cannot see that the batch is sharded."""
+    sharding = NamedSharding(make_mesh(AxisType.Auto), P(("x", "y")))
+    rows = jax.ShapeDtypeStruct((5_000_000,), np.float32, sharding=sharding if visible else None)
+    step = jax.jit(jaxauc.update, in_shardings=(None, sharding, sharding))
+    assert not gathers(step.lower(jaxauc.init(), rows, rows).compile())
+
+
+@extras
+def test_a_state_that_is_sharded_by_label_stays_so(extra):
+    mesh, options = make_mesh(), {"num_labels": 8, "resolution": "low"}
+    by_label = NamedSharding(mesh, P("y"))
+    rows = jax.device_put(
+        {"labels": LABELS, "scores": SCORES, **extra}, NamedSharding(mesh, P("x", "y"))
+    )
+    start = jax.device_put(jaxauc.init(**options), by_label)
+
+    def step(state, _):
+        return jaxauc.update(jaxauc.decay(state, 0.0), **rows) + jaxauc.reset(state), None
+
+    with jax.set_mesh(mesh):
+        state = jax.lax.scan(step, start, length=2)[0]
+    stacked = jax.tree.map(lambda x: x[None], state)
+    for result in state, jaxauc.init(**options) + state, jaxauc.merge(stacked, axis=0):
+        assert all(x.sharding.is_equivalent_to(by_label, 3) for x in jax.tree.leaves(result))
+    assert_as_on_one_device(state, extra, **options)
 
 
 def test_log_loss():

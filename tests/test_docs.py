@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pathlib
 import re
 
@@ -19,18 +20,21 @@ MODULES = sorted((ROOT / "jaxauc").rglob("*.py"))
 pytestmark = pytest.mark.usefixtures("standard_promotion")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
-)
+def blocks(page):
+    return BLOCK.findall(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_page(page, tmp_path, monkeypatch):
     """A page's blocks share one namespace. The comment after each print is its output."""
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "page"}
-    for code in BLOCK.findall(page.read_text("utf-8")):
+    namespace, skip = {"__name__": "page"}, None
+    for code in blocks(page):
         if "nnx" in code:
             try:
                 import_nnx()
-            except pytest.skip.Exception:
+            except pytest.skip.Exception as reason:
+                skip = reason
                 continue
         printed = []
         namespace["print"] = lambda *values, printed=printed: printed.append(
@@ -39,6 +43,8 @@ def test_page(page, tmp_path, monkeypatch):
         exec(compile(code, page.name, "exec"), namespace)
         assert printed == re.findall(r"print\(.*\)  # (.*)", code)
     pyplot.close("all")
+    if skip:
+        pytest.skip(f"The other blocks passed, but those that need NNX did not run: {skip}")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +61,23 @@ def test_the_reference_covers_every_public_name():
     code = "".join(BLOCK.findall(reference))
     for name in jaxauc.__all__:
         assert f"jaxauc.{name}" in code if name.islower() else name in reference, name
+
+
+def public_callables():
+    for name in "", ".log_loss", ".plot", ".clu", ".keras":
+        module = importlib.import_module(f"jaxauc{name}")
+        members = (getattr(module, member) for member in module.__all__)
+        yield from (x for x in members if inspect.isfunction(x) or x is jaxauc.keras.AUC)
+    yield import_nnx() and jaxauc.nnx.AUC
+
+
+def test_every_public_function_documents_its_arguments_and_result():
+    for function in public_callables():
+        text, signature = function.__doc__, inspect.signature(function)
+        for name in signature.parameters:
+            assert re.search(rf"^ +\*?{name}: ", text, re.M), (function, name)
+        has_result = inspect.isfunction(function) and signature.return_annotation is not None
+        assert "Returns:" in text or not has_result, function
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

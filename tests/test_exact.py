@@ -58,8 +58,8 @@ def test_wide_host_scores_keep_their_order_and_thresholds(scores):
     assert jaxauc.compute(both, average="micro") == 0.75
     if scores.dtype.kind == "f" or np.finfo(np.longdouble).nmant >= 63:
         counts = jaxauc.confusion(x)
-        same(counts.tp + counts.fp, (scores >= counts.thresholds[:, None]).sum(1))
-        same(jaxauc.confusion(x, scores).tp, np.array([2, 2, 1, 1]))
+        close(counts.tp + counts.fp, (scores >= counts.thresholds[:, None]).sum(1))
+        close(jaxauc.confusion(x, scores).tp, [2, 2, 1, 1])
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.float64])

@@ -7,7 +7,7 @@ import pytest
 from support import S, Y, close, nan_because, same, streamed
 
 import jaxauc
-from jaxauc._src.fixed_grid import FixedGrid
+from jaxauc._src.grids.fixed import EvenGrid
 
 CASES = json.loads((pathlib.Path(__file__).parent / "data/tf_reference.json").read_text())["cases"]
 
@@ -33,7 +33,7 @@ def test_scores_on_and_beside_every_even_threshold(count):
     thresholds = np.float32([(i + 1) / (count - 1) for i in range(count - 2)])
     beside = [np.nextafter(thresholds, np.float32(side)) for side in (0, 1)]
     scores = np.concatenate([thresholds, *beside, np.float32([-0.0, 0, 1e-40, 1e-9, 1])])
-    (bins,) = jax.jit(FixedGrid.evenly(count).bins)(scores)
+    (bins,) = jax.jit(EvenGrid(count).bins)(scores)
     np.testing.assert_array_equal(bins, np.searchsorted(thresholds, scores, "left"))
 
 
@@ -53,8 +53,8 @@ def test_custom_thresholds_take_any_order_and_any_score():
 def test_a_given_threshold_finds_the_grids_own():
     counts = jaxauc.confusion(streamed(Y, S, thresholds=[0.3, 0.6]), [0.3, 0.55, 0.6, 9])
     above = np.nextafter(np.float32([0.3, 0.6, 0.6, 0.6]), np.float32(1))
-    same(counts.thresholds, above)
-    same(counts.fp, np.array([1, 0, 0, 0]))
+    close(counts.thresholds, above, 0)
+    close(counts.fp, [1, 0, 0, 0], 0)
 
 
 @pytest.mark.parametrize(
@@ -64,3 +64,12 @@ def test_memory_grows_as_rows_plus_thresholds(options):
     rows = np.zeros(2**20, np.float32)
     program = jax.jit(jaxauc.update).lower(jaxauc.init(**options), rows, rows).compile()
     assert program.memory_analysis().temp_size_in_bytes < 100 * len(rows)
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_thresholds": 10**6}, {"thresholds": np.linspace(0, 1, 10**6)}]
+)
+def test_a_million_thresholds(options):
+    state = streamed(Y, [0.1, 0.100002, 0.100004, 0.100006], **options)
+    assert jaxauc.compute(state) == 0.75
+    assert jaxauc.confusion(state, 0.100005).tp == 1

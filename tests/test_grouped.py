@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from support import S, Y, awkward, binormal, close, nan_because, pairwise_auc
+from support import S, Y, awkward, binormal, close, close_or_nan, nan_because, pairwise_auc
 
 import jaxauc
 
@@ -28,7 +28,7 @@ def test_agrees_with_a_loop_over_groups(grouped_auc):
         aucs, (p, n) = np.array(aucs), np.transpose(masses)
         rows = labels, np.where(mask, scores, np.nan), groups, weights
         each = grouped_auc(*rows, mask=mask, average=None)
-        close(each[: len(aucs)], aucs)
+        close_or_nan(each[: len(aucs)], aucs)
         assert np.isnan(each[len(aucs) :]).all()
         for average, importance in {"macro": p * 0 + 1, "weighted": p, "micro": p * n}.items():
             expected = np.average(aucs[p * n > 0], weights=importance[p * n > 0])

@@ -51,11 +51,27 @@ def test_no_rows(source, labels, scores, mask):
     assert jaxauc.confusion(x, 0.5) == (0.5, 0, 0, 0, 0)
 
 
-def test_an_invalid_row_lasts_until_reset_and_loses_nothing():
+def test_an_invalid_row_loses_nothing():
     state = jaxauc.update(streamed([2], [0.5]), Y, S)
     assert jaxauc.totals(state) == (2, 2, 1)
-    assert np.isnan(jax.jit(jaxauc.compute)(jaxauc.decay(state, 0)))
+    nan_because("1 rows have a label above 1", jaxauc.compute, jaxauc.decay(state, 0.01))
     assert jaxauc.compute(jaxauc.update(jaxauc.reset(state), Y, S)) == 0.75
+
+
+@pytest.mark.parametrize(
+    ("start", "read"),
+    [(jaxauc.init, jaxauc.compute), (jaxauc.log_loss.init, jaxauc.log_loss.compute)],
+)
+def test_a_decayed_state_recovers_from_an_invalid_row(start, read):
+    def step(state, _):
+        state = jaxauc.update(jaxauc.decay(state, 0.9), Y, S)
+        return state, read(state)
+
+    end, values = jax.lax.scan(step, jaxauc.update(start(), [2], [0.5]), length=100)
+    # 0.9 ** 66 is the first power under 2 ** -10.
+    assert np.isnan(values[:65]).all()
+    close(values[65:], read(jaxauc.update(start(), Y, S)))
+    assert jaxauc.totals(end).invalid == 0
 
 
 def test_the_warning_points_at_the_caller():
@@ -129,7 +145,7 @@ def test_bad_shapes(source, message, labels, scores, weights, options):
         ("an integer", lambda: jaxauc.init(num_labels=2.5)),
         ("finite", lambda: jaxauc.init(thresholds=[0.5, np.nan])),
         ("static", lambda: jax.jit(lambda t: jaxauc.init(thresholds=t))(S)),
-        ("'high' or 'low'", lambda: jaxauc.init(resolution="medium")),
+        ("one of 'high'", lambda: jaxauc.init(resolution="ultra")),
         ("at most 1 GiB", lambda: jaxauc.init(num_classes=10**6)),
         ("at most 1 GiB", lambda: jaxauc.init(num_thresholds=10**12)),
         ("curve must be", lambda: jaxauc.compute(jaxauc.init(), curve="DET")),
@@ -141,6 +157,8 @@ def test_bad_shapes(source, message, labels, scores, weights, options):
         ("real numbers", lambda: jaxauc.exact(Y, S + 1j)),
         ("missing values", lambda: jaxauc.exact([0, 1, None, 1], S)),
         ("masked array", lambda: streamed(Y, np.ma.masked_greater(S, 0.7))),
+        ("masked array", lambda: jaxauc.exact([Y, Y], [S, np.ma.masked_greater(S, 0.7)])),
+        ("masked array", lambda: streamed([[Y]], ([np.ma.masked_greater(S, 0.7)],))),
         ("same settings", lambda: jaxauc.init() + jaxauc.init(resolution="low")),
         ("same settings", lambda: jaxauc.init(thresholds=[0.1]) + jaxauc.init(thresholds=[0.2])),
         ("leave `axis` out", lambda: jaxauc.merge(jaxauc.init(), axis=0)),
@@ -162,7 +180,7 @@ def test_a_batch_past_the_limit_is_refused_at_trace_time():
 @pytest.mark.parametrize(
     ("message", "damage"),
     [
-        (r"merge\(state, axis=0\)", lambda x: jnp.stack([x, x])),
+        (r"jax.vmap\(jaxauc.compute\).*merge\(state, axis=0\)", lambda x: jnp.stack([x, x])),
         ("mixed-precision", lambda x: x.astype(jnp.bfloat16)),
         ("sliced", lambda x: x[0]),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 from sklearn import metrics
-from support import S, Y, close, every_source, nan_because, same, streamed
+from support import S, Y, close, close_or_nan, every_source, nan_because, same, streamed
 
 import jaxauc
 
@@ -80,10 +80,24 @@ def test_invalid_classes(source, label, cause):
 
 
 @every_source
-def test_an_invalid_label_is_not_left_out_of_the_average(source):
-    x = source(np.stack([Y, 2 * Y], 1), np.stack([S, S], 1), num_labels=2)
-    nan_because("2 rows have a label above 1", jaxauc.compute, x)
-    same(jaxauc.totals(x).invalid, np.array([0, 2]))
+def test_an_invalid_row_spoils_its_own_label_and_every_average(source):
+    x = source(np.stack([Y, 2 * Y, 1 - Y], 1), np.stack([S] * 3, 1), num_labels=3)
+    cause = r"2 rows have a label above 1.* for label 1 \("
+    for average in "macro", "weighted", "micro":
+        nan_because(cause, jaxauc.compute, x, average=average)
+    with pytest.warns(jaxauc.NaNWarning, match=cause):
+        close_or_nan(jaxauc.compute(x, average=None), [0.75, np.nan, 0.25])
+        close_or_nan(jaxauc.confusion(x, 0.5).tp, [1, np.nan, 1])
+        close_or_nan(jaxauc.confusion(x, [0.2, 0.7]).fp, [[1, 0], [np.nan] * 2, [2, 1]])
+        close_or_nan(jaxauc.roc_curve(x).tpr[:, -1], [1, np.nan, 1])
+        close_or_nan(jaxauc.operating_point(x, min_tpr=1).fp, [1, np.nan, 2])
+        close_or_nan(jaxauc.confidence_interval(x).upper, [1, np.nan, 0.25 + 1.959964 / 8**0.5])
+    close(jaxauc.totals(x).invalid, [0, 2, 0])
+
+
+def test_a_bad_decay_factor_spoils_every_label():
+    state = streamed(np.stack([Y, Y], 1), np.stack([S, S], 1), num_labels=2)
+    nan_because(": 1 calls of", jaxauc.compute, jax.jit(jaxauc.decay)(state, 2.0), average=None)
 
 
 @pytest.mark.parametrize("spread", [0.02, 0.3, 1, 4])

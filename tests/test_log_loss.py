@@ -54,6 +54,12 @@ def test_padding_merge_and_reset():
     same(log_loss.reset(merged), log_loss.init())
 
 
+def test_decay_is_a_weight_on_the_past():
+    state = log_loss.update(jaxauc.decay(state_of([1], [0.5]), 0.25), [0], [0.75])
+    assert_loss(state, (0.25 * np.log(2) + np.log(4)) / 1.25)
+    assert jaxauc.totals(state) == (0.25, 1, 0)
+
+
 def test_bad_input():
     nan_because("no rows", log_loss.compute, log_loss.init())
     nan_because("from_logits=True", log_loss.compute, state_of(Y, 3 * S))

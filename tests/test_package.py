@@ -1,3 +1,6 @@
+import ast
+import os
+import pathlib
 import subprocess
 import sys
 
@@ -25,3 +28,38 @@ def test_a_missing_extra_is_named(monkeypatch, extra, package):
     monkeypatch.delitem(vars(jaxauc), extra, raising=False)
     with pytest.raises(ImportError, match=rf"needs {package}.*jaxauc\[{extra}\]"):
         getattr(jaxauc, extra)
+
+
+ROOT = pathlib.Path(__file__).parents[1]
+LAYERS = [
+    "settings",
+    "numerics",
+    "inputs",
+    "tally",
+    "grids",
+    "state",
+    "exact",
+    "readers",
+    "streams",
+]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_before_it(layer):
+    source = ROOT / "jaxauc" / "_src"
+    paths = [*source.glob(f"{layer}.py"), *source.glob(f"{layer}/*.py")]
+    assert paths
+    allowed = [f"jaxauc._src.{name}." for name in LAYERS[: LAYERS.index(layer) + 1]]
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for name in (f"{prefix}{alias.name}." for alias in node.names):
+                    assert not name.startswith("jaxauc") or name.startswith(tuple(allowed)), path
+
+
+def test_on_one_device():
+    """The other tests see four."""
+    chosen = "test_stateful.py", "test_accumulation.py::test_a_batch_of_several_chunks"
+    command = [sys.executable, "-m", "pytest", "-q", *(ROOT / "tests" / name for name in chosen)]
+    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True)

@@ -2,6 +2,7 @@
 
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +28,9 @@ def read_everything(x):
 
 
 def agree(a, b):
-    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=2e-6, atol=1e-6), a, b)
+    chex.assert_tree_all_finite(a)
+    chex.assert_trees_all_equal_shapes(a, b)
+    chex.assert_trees_all_close(a, b, rtol=2e-6, atol=1e-6)
 
 
 @weightings
@@ -77,17 +80,16 @@ def test_no_gradient_flows():
 
 @weightings
 def test_a_donating_loop_traces_once(weights):
-    traces = []
+    chex.clear_trace_counter()
 
+    @chex.assert_max_traces(1)
     def step(state):
-        traces.append(None)
         return jaxauc.update(state, LABELS, SCORES, weights)
 
     step, state = jax.jit(step, donate_argnums=0), jaxauc.init()
     for _ in range(2):
         donated = jaxauc.decay(step(step(state)), 0.5)
         state = jaxauc.reset(step(donated))
-    assert len(traces) == 1
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated))
 
 
@@ -113,6 +115,31 @@ def test_no_implicit_transfers():
     agree(actual, expected)
 
 
+def lowered(platform, function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+
+
+def leaves_the_device_or_branches(text):
+    # `platform_dependent` leaves a `case` of one branch, and one among constants that selects it.
+    constant = (
+        r"\s*\S+ = stablehlo.constant \S+ : tensor<i32>\s+stablehlo.return \S+ : tensor<i32>\s*"
+    )
+    branches = "}, {" in re.sub(rf"\({{{constant}(}}, {{{constant})*}}\)", "", text)
+    return branches or re.search(r"callback|stablehlo\.(while|if|infeed|outfeed|send|recv)", text)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x),
+        lambda x: jax.lax.while_loop(lambda x: x < 9, jnp.exp, x),
+        lambda x: jax.pure_callback(np.sin, x, x),
+    ],
+)
+def test_the_search_of_a_program_finds_a_branch_a_loop_and_a_callback(function):
+    assert leaves_the_device_or_branches(lowered("cpu", function, np.float32(1)))
+
+
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("options", [{}, {"num_thresholds": 200}, {"thresholds": [0.1, 0.7]}])
 @weightings
@@ -122,12 +149,40 @@ def test_lowers_for_accelerators_with_no_callback_branch_or_loop(platform, optio
         loss = log_loss.update(log_loss.init(), *rows)
         return state, jaxauc.compute(state), loss, jaxauc.compute(jaxauc.exact(*rows))
 
-    traced = jax.jit(step).trace(jaxauc.init(**options), LABELS, SCORES, weights)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert not re.search(r"callback|stablehlo\.(while|if|infeed|outfeed|send|recv)", text)
-    # `platform_dependent` leaves a `case` of one branch, and one among constants that selects it.
-    constant = (
-        r"\s*\S+ = stablehlo.constant \S+ : tensor<i32>\s+stablehlo.return \S+ : tensor<i32>\s*"
-    )
-    assert "}, {" not in re.sub(rf"\({{{constant}(}}, {{{constant})*}}\)", "", text)
-    assert platform != "tpu" or "f64" not in text
+    text = lowered(platform, step, jaxauc.init(**options), LABELS, SCORES, weights)
+    assert not leaves_the_device_or_branches(text)
+    assert ("f64" in text) == (platform == "cuda")
+
+
+@pytest.mark.parametrize(
+    ("start", "read"),
+    [
+        (jaxauc.init, jaxauc.bounds),
+        (lambda: jaxauc.init(thresholds=[0.3, 0.6], num_labels=4), jaxauc.compute),
+        (log_loss.init, log_loss.compute),
+    ],
+)
+@weightings
+def test_export_with_a_symbolic_batch_size(start, read, weights):
+    def step(state, *rows):
+        state = jaxauc.update(state, *rows)
+        return state, read(state), jaxauc.compute(jaxauc.exact(*rows))
+
+    rows = jax.tree.map(np.transpose, (LABELS, SCORES, weights))
+    shapes = jax.export.symbolic_args_specs(rows, "batch, _")
+    exported = jax.export.export(jax.jit(step), platforms=("cpu", "tpu"))(start(), *shapes)
+    call = jax.export.deserialize(exported.serialize()).call
+    for length in 9, 64:
+        batch = jax.tree.map(lambda x, length=length: x[:length], rows)
+        (state, *figures), (expected, *expected_figures) = (
+            call(start(), *batch),
+            step(start(), *batch),
+        )
+        agree((jaxauc.totals(state), figures), (jaxauc.totals(expected), expected_figures))
+
+
+def test_sum_merges():
+    states = [streamed(*rows) for rows in zip(LABELS, SCORES, strict=True)]
+    same(sum(states), streamed(LABELS, SCORES))
+    with pytest.raises(TypeError):
+        1 + states[0]

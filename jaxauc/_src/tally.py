@@ -3,10 +3,14 @@
 import dataclasses
 import enum
 import functools
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from jaxauc._src.arrays import Array
-from jaxauc._src.batch import Task
+import chex
+import jax
+
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics.backends import Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Tally:
     thresholds: Array
     positives: Array
     negatives: Array
+
+    def __post_init__(self) -> None:
+        chex.assert_equal_shape([self.thresholds, self.positives, self.negatives])
 
     @functools.cached_property
     def totals(self) -> tuple[Array, Array]:
@@ -50,11 +57,17 @@ class Source(Protocol):
     def binned(self) -> bool:
         """Whether a bin may hold different scores."""
 
-    def totals(self) -> tuple[Array, Array]:
-        """The positive and the negative mass of each label, as `(labels,)`."""
+    def census(self) -> Census: ...
 
     def tally(self, split: Split, *, pooled: bool = False) -> Tally:
         """The bins of each label or, when pooled, of all labels as one."""
 
     def snap(self, thresholds: Array) -> Array:
         """Moves thresholds that a user gave into the bins whose counts should answer them."""
+
+
+class Interval(NamedTuple):
+    """The two ends of an interval."""
+
+    lower: jax.Array
+    upper: jax.Array

@@ -1,0 +1,99 @@
+"""DeLong's paired test of two models."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxauc._src.exact import sorting
+from jaxauc._src.inputs import causes, options
+from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics import dispatch, statistics
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    comparable,
+    namespace,
+    ratio,
+    sum_runs,
+    two_sided_p_value,
+)
+from jaxauc._src.numerics.scans import number_runs
+from jaxauc._src.tally import Interval
+
+TOO_FEW_ROWS = "a variance needs more than one row of each class, and weights count as rows"
+
+
+class Comparison(NamedTuple):
+    """The ROC AUC of model a less that of model b, its interval, and a two-sided test against 0."""
+
+    difference: jax.Array
+    interval: Interval
+    z: jax.Array
+    p_value: Array
+
+
+def compare(
+    labels: ArrayLike,
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    level: ArrayLike = 0.95,
+) -> Comparison:
+    """DeLong's paired test of whether two models differ in ROC AUC on the same rows.
+
+    Args:
+      labels: As in `exact`, for one label.
+      scores_a: The scores of one model.
+      scores_b: Those of the other, for the same rows.
+      mask: As in `exact`.
+      level: The coverage of the interval, in (0, 1).
+
+    Returns:
+      The difference, a minus b. Models that order the rows alike give z = 0 and a p-value of 1.
+    """
+    inputs = inputs_of(as_array, labels, scores_a, None, mask)
+    level = options.fraction("level", level, exclude=(0, 1))
+    result, census = dispatch.host_first(_compare, inputs, as_array("scores_b", scores_b), level)
+    causes.warn_if_nan(result, lambda: jax.device_get(census).explain(Task()) or TOO_FEW_ROWS)
+    return dispatch.to_device(result)
+
+
+def _row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
+    """The placement of each row, given its weight in either class."""
+    xp = namespace(scores)
+    keys = comparable(sorting.sortable(scores))
+    order = xp.argsort(keys)[::-1]
+    run = number_runs(keys[order])
+    p, n = (sum_runs(run, mass[order]) for mass in (positives, negatives))
+    of_positives, of_negatives = statistics.placements(p, n)
+    run = run[xp.argsort(order)]
+    return xp.where(positives > 0, of_positives[run], of_negatives[run])
+
+
+def _compare(inputs: Inputs, scores_b: Array, level: Array) -> tuple[Comparison, Census]:
+    xp = namespace(scores_b)
+    placements, invalid = [], []
+    for scores in inputs.scores, scores_b:
+        batch = prepare(Task(), inputs._replace(scores=scores))
+        weights, positive = batch.valid_weights().ravel(), batch.positive.ravel()
+        positives, negatives = xp.where(positive, weights, 0), xp.where(positive, 0, weights)
+        placements.append(_row_placements(batch.scores.ravel(), positives, negatives))
+        invalid.append(batch.count_invalid())
+
+    gap = placements[0] - placements[1]
+    difference = ratio((gap * positives).sum(), positives.sum())
+    variance = statistics.variance_of_mean(gap - difference, positives)
+    variance += statistics.variance_of_mean(gap - difference, negatives)
+    half = statistics.half_width(variance, level)
+    z = ratio(difference, xp.sqrt(variance))
+    interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)
+    fields: Any = difference, Interval(*interval), z, two_sided_p_value(z)
+
+    census = Census(positives.sum()[None], negatives.sum()[None], xp.maximum(*invalid))
+    defined = census.is_sound()[0] & (variance >= 0)
+    return jax.tree.map(lambda x: xp.where(defined, x, np.nan), Comparison(*fields)), census

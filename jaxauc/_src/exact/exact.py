@@ -1,0 +1,110 @@
+"""Exact results: a tally with one bin for each distinct score."""
+
+import dataclasses
+import json
+from collections.abc import Hashable
+from typing import ClassVar
+
+import jax
+
+from jaxauc._src.exact import sorting
+from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.numerics.collectives import all_gather, psum
+from jaxauc._src.tally import Split, Tally
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Exact:
+    """The result of `exact`: a pytree that every reader takes in place of a state.
+
+    It is not a sum, so it cannot be merged or updated.
+    """
+
+    # Each of shape (labels, bins), from the top score down. The first bin is empty.
+    scores: Array
+    positives: Array
+    negatives: Array
+    # What float64 leaves over of a 64-bit integer score.
+    leftovers: Array | None
+    invalid: Array
+    task: Task = dataclasses.field(metadata={"static": True})
+    binned: ClassVar[bool] = False
+
+    def census(self) -> Census:
+        return Census(self.positives.sum(-1), self.negatives.sum(-1), self.invalid)
+
+    def snap(self, thresholds: Array) -> Array:
+        return thresholds
+
+    def tally(self, split: Split, *, pooled: bool = False) -> Tally:
+        xp, positives, negatives = namespace(self.positives), self.positives, self.negatives
+        scores = sorting.with_leftovers(self.scores, self.leftovers)
+        if pooled and len(scores) > 1:
+            weights = xp.concatenate([positives, negatives]).reshape(1, -1)
+            positive = xp.arange(weights.size)[None] < positives.size
+            both = xp.concatenate([scores, scores]).reshape(1, -1)
+            scores, positives, negatives = sorting.by_score(both, positive, weights > 0, weights)
+        return Tally(sorting.as_thresholds(scores), positives, negatives)
+
+
+jax.export.register_pytree_node_serialization(
+    Exact,
+    serialized_name="jaxauc.Exact",
+    serialize_auxdata=lambda static: json.dumps(static).encode(),
+    deserialize_auxdata=lambda text: tuple(Task(*task) for task in json.loads(text)),
+)
+
+
+def exact(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+    axis_name: Hashable | None = None,
+) -> Exact:
+    """Sorts a whole data set, so that readers give exact values.
+
+    Outside jit the rows are sorted on the host, where float64 and int64 scores keep their order
+    even with x64 off.
+
+    Args:
+      labels: As in `update`.
+      scores: Real numbers, higher for more positive.
+      weights: As in `update`.
+      mask: As in `update`.
+      num_labels: As in `init`.
+      num_classes: As in `init`.
+      axis_name: The mapped axes over which the rows are split. Every device gathers them all.
+
+    Returns:
+      A result that every reader takes in place of a state.
+
+    Example:
+      >>> print(jaxauc.compute(jaxauc.exact([0, 1, 0, 1], [21.0, 24.0, 27.0, 30.0])))
+      0.75
+    """
+    inputs, task = (
+        inputs_of(as_array, labels, scores, weights, mask),
+        Task.of(num_labels, num_classes),
+    )
+    return dispatch.host_first(_exact, inputs, task=task, axis_name=axis_name)
+
+
+def _exact(inputs: Inputs, *, task: Task, axis_name: Hashable | None) -> Exact:
+    batch = prepare(task, inputs)
+    invalid = batch.count_invalid()
+    columns = sorting.sortable(batch.scores), batch.positive, batch.valid(), batch.weights
+    columns = jax.tree.map(lambda x: x.reshape(-1, task.size).T, columns)
+    columns, invalid = all_gather(columns, axis_name, axis=1), psum(invalid, axis_name)
+    scores, positives, negatives = sorting.by_score(*columns)
+    scores, leftovers = sorting.as_floats(scores)
+    return Exact(scores, positives, negatives, leftovers, invalid, task)

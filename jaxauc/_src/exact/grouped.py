@@ -1,0 +1,110 @@
+"""Exact AUC within groups, such as users or queries."""
+
+import jax
+import numpy as np
+
+from jaxauc._src.exact import sorting
+from jaxauc._src.inputs import causes, options, shapes
+from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.options import Average, Task
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    comparable,
+    namespace,
+    ratio,
+    running_max,
+    sum_runs,
+)
+from jaxauc._src.numerics.scans import number_runs, starts_of_runs, sum_before
+from jaxauc._src.numerics.statistics import mean_of_defined
+
+
+def grouped_auc(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    groups: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    average: Average = "macro",
+) -> jax.Array:
+    """The exact ROC AUC within each group, averaged. Groups with one class are left out.
+
+    Args:
+      labels: As in `exact`, for one label.
+      scores: As in `exact`.
+      groups: Any integer ids, in any order, shaped like `weights`.
+      weights: As in `exact`.
+      mask: As in `exact`.
+      average: "macro" is the mean over groups. "weighted" weighs each group by its positives, and
+        "micro" by its positive-negative pairs. None gives each group's AUC, by ascending id, with
+        NaN for groups that are left out; under jit, NaN pads that to the number of rows.
+
+    Returns:
+      The average, or an array with `average=None`. It is NaN after an invalid row.
+
+    Example:
+      >>> print(jaxauc.grouped_auc([0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], groups=[7, 7, 3, 3]))
+      0.5
+    """
+    options.one_of("average", average, Average)
+    groups = as_array("groups", groups)
+    if groups.size and groups.dtype.kind not in "biu":
+        raise ValueError(
+            f"groups must be integer ids; got dtype {groups.dtype}. Pass "
+            "`np.unique(groups, return_inverse=True)[1]`, and check the order of the arguments."
+        )
+    inputs = inputs_of(as_array, labels, scores, weights, mask)
+    result, census = dispatch.host_first(_grouped_auc, inputs, groups, average=average)
+
+    def cause() -> str:
+        found = jax.device_get(census).explain(Task(), needs_both_classes=False)
+        return found or "a group needs both positives and negatives to have an AUC"
+
+    return dispatch.to_device(causes.warn_if_nan(result, cause))
+
+
+def _grouped_auc(
+    inputs: Inputs,
+    groups: Array,
+    *,
+    average: Average,
+) -> tuple[Array, Census]:
+    batch = prepare(Task(), inputs)
+    xp, shape = namespace(batch.scores), batch.scores.shape
+    groups = xp.broadcast_to(shapes.beside_scores("groups", groups, Task(), shape), shape).ravel()
+    keys = comparable(sorting.sortable(batch.scores)).ravel()
+    weights = batch.valid_weights().ravel()
+    signed = xp.where(batch.positive.ravel(), weights, -weights)
+    groups, keys, signed = sorting.by_group(groups, keys, signed)
+    positives, negatives = xp.maximum(signed, 0), xp.maximum(-signed, 0)
+
+    group, tie = number_runs(groups), number_runs(groups, keys)
+    group_positives, group_negatives = (sum_runs(group, m) for m in (positives, negatives))
+    negatives_of_group = group_negatives[group]
+    share = ratio(negatives, negatives_of_group)
+    # Each group's shares add up to 1. Taking that off again at its last row keeps the running sum
+    # near 0, where differences of it are precise however many groups came before.
+    ends = xp.roll(starts_of_runs(groups), -1) & (negatives_of_group > 0)
+    running = sum_before(share - ends.astype(share.dtype))
+    below = _at_start(running, groups, keys) - _at_start(running, groups)
+    placement = (below + sum_runs(tie, share)[tie] / 2).clip(0, 1)
+    auc = ratio(sum_runs(group, positives * placement), group_positives)
+
+    census = Census(positives.sum()[None], negatives.sum()[None], batch.count_invalid())
+    defined = (group_positives > 0) & (group_negatives > 0) & census.is_sound()
+    if average is None:
+        return xp.where(defined, auc, np.nan), census
+    pairs = ratio(group_positives, census.positives) * ratio(group_negatives, census.negatives)
+    importance = {"macro": None, "weighted": group_positives, "micro": pairs}[average]
+    return mean_of_defined(auc, defined, importance), census
+
+
+def _at_start(values: Array, *keys: Array) -> Array:
+    """For each row, the value at the first row of its run of equal keys."""
+    xp = namespace(values)
+    return values[running_max(xp.where(starts_of_runs(*keys), xp.arange(len(values)), 0))]

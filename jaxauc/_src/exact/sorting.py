@@ -1,0 +1,202 @@
+"""Turns rows into a tally with one bin for each distinct score, on the host or on a device.
+
+The distinct scores run from the top down, in the type that they came in, each with its positive
+and its negative mass. An empty bin comes first.
+"""
+
+from typing import Any, Literal
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, sum_runs
+from jaxauc._src.numerics.scans import number_runs, starts_of_runs
+
+
+def sortable(scores: Array) -> Array:
+    """The scores in a type of 32 bits or more that keeps their order and their ties."""
+    return scores.astype(np.float32) if scores.dtype.itemsize < 4 else scores
+
+
+def by_score(
+    scores: Array, positive: Any, valid: Array, weights: Any
+) -> tuple[Array, Array, Array]:
+    """Each label's distinct scores and their masses, from arrays of shape `(labels, rows)`."""
+    chex.assert_equal_shape([scores, positive, valid])
+    if isinstance(scores, jax.Array):
+        weights = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
+        return jax.vmap(_on_device)(scores, positive, weights)
+
+    tallies = []
+    for label, keep in enumerate(valid):
+        rows = (label,) if keep.all() else (label, keep)
+        row_weights = None if weights is None else weights[rows].astype(np.float64, copy=False)
+        tallies.append(_on_host(scores[rows], positive[rows], row_weights))
+    distinct, positives, negatives = zip(*tallies, strict=True)
+    return _stack(distinct, "edge"), _stack(positives, "constant"), _stack(negatives, "constant")
+
+
+def by_group(groups: Array, keys: Array, signed: Array) -> tuple[Array, ...]:
+    """Sorts rows by group and then key. Absent rows go, or on a device join the last group."""
+    present = signed != 0
+    if isinstance(groups, np.ndarray):
+        rows = groups[present], keys[present], signed[present]
+        order = np.lexsort((rows[1], rows[0]))
+        return tuple(column[order] for column in rows)
+    if groups.size:
+        groups = jnp.where(present, groups, groups.max(where=present, initial=groups.min()))
+    columns = [jnp.asarray(column) for column in (groups, keys, signed)]
+    return tuple(lax.sort(columns, num_keys=2, is_stable=False))
+
+
+def as_floats(scores: Array) -> tuple[Array, Array | None]:
+    """Sorted 64-bit host integers as float64, and what that leaves over. Other scores stay.
+
+    `jit` would wrap such integers around.
+    """
+    if not (isinstance(scores, np.ndarray) and scores.dtype.kind in "iu" and scores.itemsize == 8):
+        return scores, None
+    if np.abs(scores[:, 1:].astype(float)).max(initial=0) < 2**53:
+        return as_thresholds(scores), None
+    # Without its low 11 bits, any 64-bit integer fits in a float64.
+    return as_thresholds(scores >> 11 << 11), (scores & 0x7FF).astype(np.int32)
+
+
+def with_leftovers(scores: Array, leftovers: Array | None) -> Array:
+    """The inverse of `as_floats`, where there is a float that is wide enough."""
+    if leftovers is None or not isinstance(scores, np.ndarray):
+        return scores
+    return scores.astype(np.longdouble) + leftovers
+
+
+def as_thresholds(scores: Array) -> Array:
+    """Sorted scores as floats, with +inf for the empty first bin."""
+    if scores.dtype.kind == "f":
+        return scores
+    return namespace(scores).pad(
+        scores[:, 1:].astype(float), [(0, 0), (1, 0)], constant_values=np.inf
+    )
+
+
+def _stack(rows: tuple[np.ndarray, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
+    if len(rows) == 1:
+        return rows[0][None]
+    length = max(map(len, rows))
+    return np.stack([np.pad(row, (0, length - len(row)), padding) for row in rows])
+
+
+def _on_host(
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if weights is None and scores.dtype in (np.float32, np.float64):
+        scores, positive = _sort_with_labels(scores, positive)
+    else:
+        order = np.argsort(scores)[::-1]
+        scores, positive = scores[order], positive[order]
+        weights = None if weights is None else weights[order]
+    if not len(scores):
+        return np.full(1, _top(scores.dtype)), np.zeros(1), np.zeros(1)
+    # The first run is listed twice, which gives the empty bin.
+    limits = np.flatnonzero(np.concatenate([[True], starts_of_runs(scores), [True]]))
+    limits[1:] -= 1
+    distinct = scores.take(limits[:-1])
+    distinct[0] = _top(scores.dtype)
+    if weights is not None:
+        p, n = (np.add.reduceat(weights * rows, limits[:-1]) for rows in (positive, ~positive))
+        p[0] = n[0] = 0
+        return distinct, p, n
+    # Differences of running counts are quicker than `reduceat` on short runs. From here on, time
+    # goes mostly to memory, so counts are float32 for as long as that holds every sum of them.
+    dtype = np.float32 if len(scores) <= 2**24 else np.float64
+    running = np.zeros(len(scores) + 1, np.int32)
+    running[1:] = positive
+    running = np.cumsum(running, out=running).take(limits)
+    p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
+    n -= p
+    return distinct, p, n
+
+
+def _top(dtype: np.dtype) -> np.number:
+    """The score of the empty first bin."""
+    return dtype.type(np.inf if dtype.kind == "f" else np.iinfo(dtype).max)
+
+
+def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts floats from the top down, with their labels, at the cost of sorting bare integers.
+
+    Among floats of one sign the sign bit says nothing, so shifting it out makes room for the label.
+    """
+    bits = scores.view(f"u{scores.itemsize}")
+    words = bits << 1
+    words |= positive
+    negative = scores < 0
+    upper = len(scores) - np.count_nonzero(negative)
+    if upper < len(scores):
+        mixed, words = words, np.empty_like(words)
+        mixed.compress(~negative, out=words[:upper])
+        mixed.compress(negative, out=words[upper:])
+    # Inverted, the largest magnitudes come first.
+    top = words[:upper]
+    np.invert(top, out=top).sort()
+    np.invert(top, out=top)
+    words[upper:].sort()
+    positive = (words.astype(np.uint8) & 1).view(bool)
+    words >>= 1
+    scores = words.view(scores.dtype)
+    np.negative(scores[upper:], out=scores[upper:])
+    return scores, positive
+
+
+def _on_device(
+    scores: jax.Array, positive: jax.Array, weights: jax.Array
+) -> tuple[Array, Array, Array]:
+    """Rows of weight 0 are absent. The last score repeats, so that the length is static."""
+    if scores.shape == (0,):
+        return jnp.full(1, _top(scores.dtype)), jnp.zeros(1, jnp.float32), jnp.zeros(1, jnp.float32)
+    present = weights > 0
+    keys = _descending_keys(jnp.where(present, scores, 0))
+    keys = jnp.where(present, keys, keys.max(where=present, initial=keys.min()))
+    keys, signed = _sort_pairs(keys, jnp.where(positive, weights, -weights))
+
+    run = number_runs(keys)
+    positives, negatives = (sum_runs(run, jnp.maximum(mass, 0)) for mass in (signed, -signed))
+    distinct = jnp.broadcast_to(keys[-1], keys.shape).at[run].set(keys, indices_are_sorted=True)
+    distinct = jnp.pad(
+        _scores_of(distinct, scores.dtype), (1, 0), constant_values=_top(scores.dtype)
+    )
+    return distinct, jnp.pad(positives, (1, 0)), jnp.pad(negatives, (1, 0))
+
+
+def _descending_keys(scores: jax.Array) -> Any:
+    if scores.dtype == jnp.float32:
+        return ~ordinal(scores)
+    return -scores if scores.dtype == jnp.float64 else ~scores
+
+
+def _scores_of(keys: jax.Array, dtype: np.dtype) -> Array:
+    return from_ordinal(~keys) if dtype == jnp.float32 else _descending_keys(keys)
+
+
+def _sort_pairs(keys: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Sorts float32 values by their keys."""
+
+    def side_by_side() -> tuple[jax.Array, jax.Array]:
+        sorted_keys, sorted_values = lax.sort((keys, values), num_keys=1, is_stable=False)
+        return sorted_keys, sorted_values
+
+    def packed() -> tuple[jax.Array, jax.Array]:
+        # XLA's CPU backend sorts one array three times as fast as two.
+        with jax.enable_x64(True):
+            low = lax.bitcast_convert_type(values, jnp.uint32).astype(jnp.int64)
+            words = lax.sort((keys.astype(jnp.int64) << 32) | low, is_stable=False)
+            return (
+                (words >> 32).astype(jnp.int32),
+                lax.bitcast_convert_type(words.astype(jnp.uint32), jnp.float32),
+            )
+
+    if keys.dtype != jnp.int32:
+        return side_by_side()
+    return lax.platform_dependent(cpu=packed, default=side_by_side)

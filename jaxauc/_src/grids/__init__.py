@@ -1,0 +1,1 @@
+"""Grids: from a score to its bins, and from counts to a tally."""

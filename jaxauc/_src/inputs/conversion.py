@@ -1,0 +1,74 @@
+"""Turns whatever a user passes into arrays of real numbers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+
+
+def as_array(name: str, value: ArrayLike) -> Array:
+    """The argument as an array of real numbers. It stays on its device, or on the host."""
+    array = value if isinstance(value, jax.Array) else _gather(name, value)
+    real = array.dtype.kind in "biuf" or any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)
+    )
+    if not real:
+        raise ValueError(
+            f"{name} must hold real numbers or booleans; got dtype {array.dtype}. Convert text "
+            "with `labels == 'spam'` or `np.unique(ids, return_inverse=True)[1]`, and fill missing "
+            "values, as in `mask.fillna(False)` or `frame.to_numpy(float, na_value=np.nan)`."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _gather(name: str, value: ArrayLike) -> Array:
+    """One array from a container, or from nested lists of numbers and arrays."""
+    pieces = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
+    # One piece of each type is enough to look at, and a list may hold millions.
+    samples = dict(zip(map(type, pieces), pieces, strict=True)).values()
+    if any(isinstance(piece, np.ma.MaskedArray) for piece in samples):
+        raise ValueError(
+            f"{name} is or holds a NumPy masked array, whose mask would be lost. With "
+            f"`x = np.ma.asarray({name})`, pass `x.data` and `mask=~np.ma.getmaskarray(x)`."
+        )
+    array = namespace(*samples).asarray(value)
+    # A data frame of mixed or nullable columns gives objects, which may still be numbers.
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def for_device(name: str, value: ArrayLike) -> Array:
+    """`as_array`, with wide host types rounded to float32. `jit` would wrap an int64 around."""
+    array = as_array(name, value)
+    if isinstance(array, np.ndarray) and array.dtype.itemsize > 4:
+        with np.errstate(over="ignore"):
+            return array.astype(np.float32)
+    return array
+
+
+class Inputs(NamedTuple):
+    """The arrays of one call, before the input rules."""
+
+    labels: Array
+    scores: Array
+    weights: Array | None = None
+    mask: Array | None = None
+
+
+def inputs_of(
+    convert: Callable[[str, ArrayLike], Array],
+    labels: ArrayLike,
+    scores: ArrayLike,
+    weights: ArrayLike | None,
+    mask: ArrayLike | None,
+) -> Inputs:
+    """Each argument that was given, through `as_array` or `for_device`."""
+    return Inputs(
+        convert("labels", labels),
+        convert("scores", scores),
+        None if weights is None else convert("weights", weights),
+        None if mask is None else convert("mask", mask),
+    )

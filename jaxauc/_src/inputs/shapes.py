@@ -1,0 +1,75 @@
+"""The input rules for shapes. A shape that breaks one raises."""
+
+import math
+
+from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.scatters import MAX_ROWS, is_known
+
+
+def align(task: Task, inputs: Inputs) -> Inputs:
+    """Gives the scores the shape `(..., labels)`, and the rest a shape that broadcasts to it."""
+    labels, scores = _with_label_axis(task, inputs.labels, inputs.scores)
+    check_rows(count_rows(scores))
+    weights, mask = (
+        None if values is None else beside_scores(name, values, task, scores.shape)
+        for name, values in (("weights", inputs.weights), ("mask", inputs.mask))
+    )
+    return Inputs(labels, scores, weights, mask)
+
+
+def count_rows(aligned: Array) -> int:
+    return math.prod(aligned.shape[:-1])
+
+
+def check_rows(num_rows: int) -> None:
+    if is_known(num_rows) and num_rows > MAX_ROWS:
+        raise ValueError(f"One batch holds at most 2**30 rows; got {num_rows:,}. Split the batch.")
+
+
+def _with_label_axis(task: Task, labels: Array, scores: Array) -> tuple[Array, Array]:
+    """Gives both arrays a last axis for the labels. For classes, that of `labels` has size 1."""
+    given = f"got labels {labels.shape} and scores {scores.shape}"
+    if task.kind == "classes":
+        leading = scores.shape[:-1]
+        if scores.shape[-1:] != (task.size,) or labels.shape not in (leading, (*leading, 1)):
+            raise ValueError(
+                f"With num_classes={task.size}, labels are integers of shape (...) and scores have "
+                f"shape (..., {task.size}); {given}. For one-hot labels pass "
+                "`labels.argmax(-1)`, and check that the two are not swapped."
+            )
+        return labels.reshape((*leading, 1)), scores
+    shape = min(labels.shape, scores.shape, key=len)
+    if max(scores.shape, labels.shape, key=len) not in (shape, (*shape, 1)):
+        raise ValueError(
+            f"Labels and scores must have the same shape, apart from a trailing axis of 1; "
+            f"{given}. For two-column scores pass `scores[..., 1]` (of logits, "
+            "`scores[..., 1] - scores[..., 0]`), and for several classes set `num_classes=`."
+        )
+    if task.kind == "binary" or (task.size == 1 and (len(shape) < 2 or shape[-1] != 1)):
+        shape = (*shape, 1)
+    elif shape[-1:] != (task.size,):
+        raise ValueError(
+            f"With num_labels={task.size}, labels and scores have shape (..., {task.size}); "
+            f"{given}. Put the label axis last."
+        )
+    return labels.reshape(shape), scores.reshape(shape)
+
+
+def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) -> Array:
+    """Gives weights, a mask or ids the rank of aligned scores, by adding trailing axes."""
+    # The labels of a class task have one axis less than its scores, and either may be matched.
+    lowest_rank = len(shape) - (1 if task.kind == "labels" else 2)
+    padded = values.shape + (1,) * (len(shape) - values.ndim)
+    if not (
+        (values.ndim == 0 or lowest_rank <= values.ndim <= len(shape))
+        and all(size in (1, full) for size, full in zip(padded, shape, strict=True))
+    ):
+        as_given = shape[:-1] if task.kind == "binary" else shape
+        raise ValueError(
+            f"{name} must be a scalar, or have the rank of the scores with axes of 1 or full size, "
+            f"or be one rank lower and so gain a trailing axis; got {name} {values.shape} for "
+            f"scores {as_given}. Add the axes that you mean, as in `{name}[None, :]`."
+        )
+    return values.reshape(padded)

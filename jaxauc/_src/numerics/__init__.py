@@ -1,0 +1,1 @@
+"""Arithmetic that knows nothing of AUC, and the choice between host and device."""

@@ -1,0 +1,109 @@
+"""The operations that differ between NumPy on the host and JAX on a device.
+
+Code that is written with these, and with `namespace`, serves both without asking which it has.
+"""
+
+import math
+import statistics
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy import special
+
+from jaxauc._src.numerics import scatters
+
+Array: TypeAlias = jax.Array | np.ndarray
+# Whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
+ArrayLike: TypeAlias = Any
+
+
+def namespace(*arrays: object) -> ModuleType:
+    """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def widest_float(like: Array) -> Any:
+    """The type to compute in: float64 on the host, and float32 on a device."""
+    return np.float32 if isinstance(like, jax.Array) else np.float64
+
+
+def may_be_true(flags: Array) -> bool:
+    """False if no flag is known to be set, so that the host can skip work."""
+    return isinstance(flags, jax.Array) or bool(flags.any())
+
+
+def ordinal(x: Array) -> Any:
+    """Numbers the float32 values in order, as int32, with both zeros at 0.
+
+    A float's magnitude grows with its bits, so the signed magnitude orders every float.
+    """
+    bits = x.view(np.int32)
+    return namespace(x).where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+def from_ordinal(number: Array) -> Any:
+    """The inverse of `ordinal`."""
+    return namespace(number).where(number < 0, -number | -(2**31), number).view(np.float32)
+
+
+def comparable(x: Array) -> Array:
+    """An array with the order and the ties of `x`. XLA's CPU backend compares subnormals as 0."""
+    return ordinal(x) if isinstance(x, jax.Array) and x.dtype == jnp.float32 else x
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, and 0 where `part` is 0.
+
+    XLA would multiply by the reciprocal of a broadcast divisor, and 41 / 41 would miss 1. A divisor
+    that depends on `part` is not a broadcast.
+    """
+    if isinstance(whole, np.ndarray) and whole.size < part.size and whole.all():
+        return part / whole
+    return part / namespace(part, whole).where(part == 0, 1, whole)
+
+
+def matmul(x: Array, matrix: np.ndarray) -> Array:
+    """`x @ matrix` in the full precision of `x`, which is not an accelerator's default."""
+    if isinstance(x, np.ndarray):
+        return x @ matrix.astype(x.dtype)
+    return jnp.tensordot(x, matrix.astype(x.dtype), 1, precision="highest")
+
+
+def running_max(x: Array) -> Array:
+    """The largest entry so far, along the last axis."""
+    if isinstance(x, np.ndarray):
+        return np.maximum.accumulate(x, axis=-1)
+    return lax.cummax(x, x.ndim - 1)
+
+
+def search_rows(ascending: Array, values: Array, side: Literal["left", "right"]) -> Array:
+    """`searchsorted` of each row of `values` in the same row of `ascending`."""
+    ascending, values = comparable(ascending), comparable(values)
+    if isinstance(ascending, np.ndarray):
+        pairs = zip(ascending, values, strict=True)
+        return np.stack([np.searchsorted(row, wanted, side) for row, wanted in pairs])
+    return jax.vmap(lambda row, wanted: jnp.searchsorted(row, wanted, side))(ascending, values)
+
+
+def sum_runs(run: Array, weights: Array) -> Array:
+    """The weight in each numbered run. On a device, zeros pad the result to the number of rows."""
+    if isinstance(run, np.ndarray):
+        return np.bincount(run, weights).astype(np.float64, copy=False)
+    return scatters.weighted_histogram([run], jnp.asarray(weights), run.shape[0])[0]
+
+
+def normal_quantile(tail: Array, like: Array) -> Array:
+    """The z that a standard normal exceeds with probability `tail`, a scalar."""
+    if isinstance(like, jax.Array):
+        return -special.ndtri(jnp.asarray(tail, like.dtype))
+    return np.asarray(-statistics.NormalDist().inv_cdf(float(tail)))
+
+
+def two_sided_p_value(z: Array) -> Array:
+    """The probability that a standard normal is further from 0 than `z`."""
+    erfc: Any = special.erfc if isinstance(z, jax.Array) else np.vectorize(math.erfc, [float])
+    return erfc(namespace(z).abs(z) / math.sqrt(2))

@@ -1,0 +1,109 @@
+"""Where a function runs: compiled, however its arguments are sharded, or in NumPy on the host.
+
+NumPy sorts many times as fast as XLA's CPU backend, needs no compilation for each new length, and
+keeps float64 and int64 whether or not x64 is on.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, PartitionSpec
+
+from jaxauc._src.numerics.backends import Array, namespace
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+
+def is_traced(tree: object) -> bool:
+    # JAX has no other public name for this class.
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def can_fetch(tree: object) -> bool:
+    """Whether this process can read the values now: none is traced, or on another host."""
+    leaves = jax.tree.leaves(tree)
+    return not is_traced(leaves) and all(getattr(x, "is_fully_addressable", True) for x in leaves)
+
+
+def is_on_host(tree: object) -> bool:
+    return namespace(*jax.tree.leaves(tree)) is np
+
+
+def to_device(tree: Any) -> Any:
+    """Turns NumPy values into JAX arrays."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
+
+
+def meshes(tree: object) -> list[AbstractMesh]:
+    """The meshes that the types of traced arrays name, and then the ambient one."""
+    named = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree)]
+    return [*named, jax.sharding.get_abstract_mesh()]
+
+
+def under_manual_axes() -> bool:
+    """Whether this is being traced inside `shard_map` or `pmap`."""
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def compiled(function: Function, out_spec: Callable[..., PartitionSpec] | None = None) -> Function:
+    """Compiles `function`. Positional arguments are traced, and keyword-only ones are static.
+
+    No gradient flows through it. On a mesh with Explicit axes, where a scatter or a sort of a
+    sharded array would raise, the compiler chooses the sharding inside. The result there is
+    replicated, or sharded as `out_spec` says when it is given the same arguments.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+    @functools.wraps(function)
+    def traced(*arguments: Any, **options: Any) -> Any:
+        call = functools.partial(function, **options)
+        arguments = jax.lax.stop_gradient(arguments)
+        mesh = next((mesh for mesh in meshes(arguments) if mesh.explicit_axes), None)
+        if mesh is None:
+            return call(*arguments)
+        spec = PartitionSpec() if out_spec is None else out_spec(*arguments, **options)
+        with jax.sharding.use_abstract_mesh(mesh):
+            automatic = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=spec)
+            return automatic(*arguments)
+
+    return cast(Function, jax.jit(traced, static_argnames=static))
+
+
+# For functions that are compiled where they are called, and not where they are defined.
+compiled_once = functools.cache(compiled)
+
+
+def host_first(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Calls a function that serves NumPy and JAX: on the host if it can, and else `compiled`."""
+    if not can_fetch(arguments):
+        return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)
+    with np.errstate(all="ignore"):
+        fetched = arguments if is_on_host(arguments) else jax.device_get(arguments)
+        return function(*fetched, **options)
+
+
+def where_they_are(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function that serves NumPy and JAX, without moving its arguments."""
+    return (function if is_on_host(arguments) else _jit_once(function))(*arguments)
+
+
+_jit_once = functools.cache(jax.jit)
+
+
+def _narrow(array: Array) -> Array:
+    """Refuses host integers that `jit` would silently wrap around."""
+    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+        narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        if (narrow != array).any():
+            raise ValueError(
+                f"A host array of {array.dtype} has values past 32 bits, which cannot join traced "
+                "arrays with x64 off. Call this outside jit, or pass ranks: "
+                "`np.unique(values, return_inverse=True)[1]`."
+            )
+    return array

@@ -1,0 +1,60 @@
+"""Running sums, searches and runs of equal keys, for NumPy and JAX alike."""
+
+import numpy as np
+
+from jaxauc._src.numerics.backends import Array, matmul, namespace, running_max
+from jaxauc._src.numerics.scatters import is_known
+
+_BLOCK = 16
+_EARLIER = np.triu(np.ones((_BLOCK, _BLOCK)), 1)
+
+
+def sum_before(x: Array) -> Array:
+    """The sum of the entries before each one, along the last axis.
+
+    It is a triangular product within blocks, and a recursion across them. Rounding then grows with
+    the depth and not the length, and on a CPU it is faster than `cumsum`.
+    """
+    xp, (*outer, length) = namespace(x), x.shape
+    if not is_known(length):
+        return xp.cumulative_sum(x, axis=-1, include_initial=True)[..., :-1]
+    padded = length + -length % _BLOCK
+    blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
+    blocks = blocks.reshape(*outer, padded // _BLOCK, _BLOCK)
+    within = matmul(blocks, _EARLIER)
+    if length > _BLOCK:
+        within += sum_before(within[..., -1] + blocks[..., -1])[..., None]
+    return within.reshape(*outer, padded)[..., :length]
+
+
+def sum_after(x: Array) -> Array:
+    """The sum of the entries after each one, along the last axis."""
+    return sum_before(x[..., ::-1])[..., ::-1]
+
+
+def monotone_cumsum(mass: Array) -> Array:
+    """A running sum that never falls and is flat over zeros, unlike a blocked sum of floats."""
+    return running_max(namespace(mass).where(mass > 0, sum_before(mass) + mass, 0))
+
+
+def first_true(flags: Array, axis: int = -1) -> Array:
+    """The index of the first true flag, or the last index. Unlike `argmax`, XLA vectorises it."""
+    xp, length = namespace(flags), flags.shape[axis]
+    index = xp.arange(length, dtype=xp.int32).reshape(
+        [-1 if i == axis % flags.ndim else 1 for i in range(flags.ndim)]
+    )
+    return xp.where(flags, index, length - 1).min(axis)
+
+
+def starts_of_runs(*keys: Array) -> Array:
+    """Whether each sorted row differs, in any key, from the row before."""
+    xp = namespace(*keys)
+    differs = keys[0][1:] != keys[0][:-1]
+    for key in keys[1:]:
+        differs |= key[1:] != key[:-1]
+    return xp.concatenate([xp.ones(keys[0][:1].shape, bool), differs])
+
+
+def number_runs(*keys: Array) -> Array:
+    """Numbers the runs of equal keys among sorted rows, from 0."""
+    return starts_of_runs(*keys).cumsum(dtype=np.int32) - 1

@@ -1,0 +1,43 @@
+"""Means and their sampling error, for NumPy and JAX alike."""
+
+import numpy as np
+
+from jaxauc._src.numerics.backends import Array, namespace, normal_quantile, ratio
+from jaxauc._src.numerics.scans import sum_before
+
+
+def mean_of_defined(values: Array, defined: Array, weights: Array | None = None) -> Array:
+    """The mean of the values that are defined, or NaN if none is."""
+    xp = namespace(values)
+    weights = defined.astype(values.dtype) if weights is None else xp.where(defined, weights, 0)
+    weights = ratio(weights, weights.max(initial=0))
+    result = ratio((xp.where(defined, values, 0) * weights).sum(), weights.sum())
+    return xp.where(defined.any(), result, np.nan)
+
+
+def placements(positives: Array, negatives: Array) -> tuple[Array, Array]:
+    """The placement of a positive and of a negative in each bin, from the top score down.
+
+    A row's placement is the share of the other class that it is in the right order with. The AUC is
+    the mean placement of either class, and its variance is the sum of the two means' variances
+    (DeLong, DeLong and Clarke-Pearson, 1988).
+    """
+
+    def share_above(mass: Array) -> Array:
+        return ratio(sum_before(mass) + mass / 2, mass.sum(-1, keepdims=True))
+
+    return 1 - share_above(negatives), share_above(positives)
+
+
+def variance_of_mean(deviations: Array, mass: Array) -> Array:
+    """The variance of the mean of rows with these frequencies, or NaN for one row or less."""
+    num_rows = mass.sum(-1)
+    variance = ratio(ratio((mass * deviations**2).sum(-1), num_rows), num_rows - 1)
+    return namespace(mass).where(num_rows > 1, variance, np.nan)
+
+
+def half_width(variance: Array, level: Array) -> Array:
+    """Half of a normal interval that covers `level`, or NaN for a level outside (0, 1)."""
+    xp = namespace(variance)
+    half = normal_quantile((1 - level) / 2, variance) * xp.sqrt(variance)
+    return xp.where((level > 0) & (level < 1), half, np.nan)

@@ -1,0 +1,1 @@
+"""The figures that people read, each written once over a tally."""

@@ -1,0 +1,67 @@
+"""Bounds on the error that binning makes. The notation is that of `areas`."""
+
+import functools
+
+from jaxauc._src.inputs.options import Average, Curve
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.dispatch import to_device
+from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.readers import areas, averaging, reading
+from jaxauc._src.readers.reading import Readable
+from jaxauc._src.tally import Interval, Source, Split, Tally
+
+# The bounds move outwards by 16 roundings of a float32 near 1, to cover their own arithmetic.
+_ROUNDING = 2.0**-20
+
+
+def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> Interval:
+    """An interval that holds both the exact value of the rows seen and the one that is reported.
+
+    It covers the error of the grid, and says nothing of sampling: see `confidence_interval`. For a
+    result of `exact`, both ends are the value.
+
+    Args:
+      x: A state, or the result of `exact`.
+      curve: "ROC" bounds the ROC AUC, and "PR" the average precision.
+      average: As in `compute`.
+
+    Returns:
+      The lower and the upper end, each shaped as the result of `compute`.
+
+    Example:
+      >>> state = jaxauc.update(jaxauc.init(num_thresholds=3), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> print("{:.2f} to {:.2f}".format(*jaxauc.bounds(state)))
+      0.25 to 0.75
+    """
+    curve = areas.check_options(curve, average=average)
+    return Interval(*to_device(reading.read(_bounds, x, curve=curve, average=average)))
+
+
+def _bounds(source: Source, *, curve: Curve, average: Average) -> tuple[Array, Array]:
+    roc, pooled = curve == "ROC", average == "micro"
+    summarise = functools.partial(averaging.summarise, source, average=average, needs_negatives=roc)
+    if not source.binned:
+        tally = source.tally(Split.CERTAIN, pooled=pooled)
+        if roc:
+            value = summarise(tally, areas.roc_area(tally, tie=0.5))
+        else:
+            value = summarise(tally, areas.stepped_area(tally, tied_negatives=tally.negatives))
+        return value, value
+
+    if roc:
+        worst, best = (source.tally(split, pooled=pooled) for split in (Split.WORST, Split.BEST))
+        lower = summarise(worst, areas.roc_area(worst, tie=0.0))
+        upper = summarise(best, areas.roc_area(best, tie=1.0))
+    else:
+        # No extreme splits: moving positives up can lower the average precision, by breaking ties.
+        tally = source.tally(Split.CERTAIN, pooled=pooled)
+        lower = summarise(tally, _least_precision(tally))
+        upper = summarise(tally, areas.stepped_area(tally, tied_negatives=0))
+    return (lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)
+
+
+def _least_precision(tally: Tally) -> Array:
+    """`Σ [p - (F + n) log(1 + p / (T + F + n))] / P`: a bin's positives follow its negatives."""
+    p = tally.positives
+    fp = sum_before(tally.negatives) + tally.negatives
+    return areas.over_positives(tally, p - fp * areas.log_growth(p, sum_before(p) + fp))

@@ -1,0 +1,59 @@
+"""A state or an exact result as one line of text."""
+
+import jax
+import numpy as np
+
+from jaxauc._src.exact.exact import Exact
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.readers import areas, losses, reading
+from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.loss import Losses
+from jaxauc._src.state.state import State
+
+
+def describe(x: Readable) -> str:
+    """The settings of `x` and, if they can be read, its totals and its headline figure."""
+    if isinstance(x, Exact):
+        settings = x.task.settings
+    else:
+        settings = [part for name in x.counts for part in str(name).split(",")[1:]]
+    return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
+
+
+def _contents(x: Readable) -> list[str]:
+    leaves = jax.tree.leaves(x)
+    if dispatch.is_traced(leaves):
+        return ["traced"]
+    if not leaves or not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
+        # JAX puts shardings, axes and placeholders in a pytree, and prints it in its errors.
+        return [" ".join(f"leaves={leaves}".split())]
+    if not dispatch.can_fetch(leaves):
+        return ["on several hosts"]
+    if stack := leaves[0].shape[: -2 if isinstance(x, Exact) else -3]:
+        return [f"stacked={stack}"]
+    try:
+        # A concrete value may be printed while something else is being traced.
+        with jax.ensure_compile_time_eval():
+            return _figures(x)
+    except (ValueError, RuntimeError) as error:  # It was cast, sliced or donated.
+        return [f"unreadable: {str(error).splitlines()[0].split('. ')[0]}"]
+
+
+def _figures(x: Readable) -> list[str]:
+    if isinstance(reading.source_of(x), Losses):
+        name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x, needs_tally=False))
+    else:
+        name, figure = "auc", float(reading.evaluate(areas.macro_roc_auc, x))
+    census = jax.device_get(reading.census_of(x))
+    counted = {field: getattr(census, field) for field in ("positives", "negatives", "invalid")}
+    totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in counted.items()]
+    return [*totals, f"{name}={figure:.4f}"]
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e6 <= value < 1e15 else f"{value:.6g}"
+
+
+def install() -> None:
+    """Gives the types their text. They are defined before the readers that it takes."""
+    State.__repr__ = Exact.__repr__ = describe  # type: ignore[method-assign,assignment]

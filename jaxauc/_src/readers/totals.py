@@ -1,0 +1,60 @@
+"""What was counted, and whether it gives a result."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxauc._src.exact.exact import Exact
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.readers import reading
+from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.spec import Sums
+
+
+class Totals(NamedTuple):
+    """The weight of the valid rows of each class, and the number of invalid rows."""
+
+    positives: jax.Array
+    negatives: jax.Array
+    invalid: jax.Array
+
+
+def totals(x: Readable) -> Totals:
+    """What has been counted: the check for rows that were lost, repeated or left unmasked.
+
+    Args:
+      x: A state of any kind, or the result of `exact`.
+
+    Returns:
+      Scalars, or one entry for each label.
+
+    Example:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1, 1, -1], [0.1, 0.3, 0.6, 0.8])
+      >>> [int(total) for total in jaxauc.totals(state)]
+      [2, 1, 1]
+    """
+    return dispatch.to_device(reading.evaluate(_totals, x, needs_tally=False))
+
+
+def _totals(source: Sums | Exact) -> Totals:
+    census = source.census()
+    fields: Any = census.positives, census.negatives, census.invalid.sum(-1)
+    return Totals(*(field[0] if source.task.kind == "binary" else field for field in fields))
+
+
+def check(x: Readable) -> None:
+    """Says why any label's ROC AUC, or log loss, is NaN. It runs on the host.
+
+    Args:
+      x: A state of any kind, or the result of `exact`.
+
+    Raises:
+      ValueError: Some label has no result. The message gives the label and the cause.
+    """
+    if dispatch.is_traced(x):
+        raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")
+    if cause := reading.explain(x):
+        several = reading.source_of(x).task.size > 1
+        raise ValueError(
+            f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
+        )

@@ -1,0 +1,89 @@
+"""From a spec to the name that stands for it in a pytree and a checkpoint, and back.
+
+A name is the format version, the spec's own setting and the task, as in `v1,grid=high,labels=14`.
+A released name keeps its keys and shapes for good, so new settings get new names.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jaxauc._src import settings
+from jaxauc._src.grids.default import RESOLUTIONS
+from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.options import Resolution, Task
+from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.state.auc import AucSpec
+from jaxauc._src.state.loss import LossSpec
+from jaxauc._src.state.spec import Spec
+
+VERSION = "v1"
+MAX_STATE_BYTES = 2**30
+MAX_HIGH_RESOLUTION_LABELS = 64
+
+# For each pattern of a setting, the spec of the pattern's one group and a task.
+_SPECS: dict[str, Callable[[str, Task], Spec]] = {
+    f"grid=({'|'.join(RESOLUTIONS)})": lambda name, task: AucSpec(RESOLUTIONS[name], task),
+    r"grid=even-(\d+)": lambda number, task: AucSpec(EvenGrid(int(number)), task),
+    r"grid=custom-([0-9a-f]+)": lambda digest, task: AucSpec(CustomGrid(digest), task),
+    r"log_loss=(logits|probabilities)": lambda scores, task: LossSpec(scores == "logits", task),
+}
+
+
+def is_name(key: object) -> bool:
+    """Whether a key of a pytree has the form of a name, of this release or another."""
+    return isinstance(key, str) and re.match(r"v\d+,\w+=", key) is not None
+
+
+def name_of(spec: Spec) -> str:
+    """The name of a spec whose state is not too large."""
+    size = 8 * spec.layout.size
+    if size > MAX_STATE_BYTES:
+        raise ValueError(
+            f"A state holds at most 1 GiB; {spec.layout.num_labels:,} labels of "
+            f"{sum(spec.layout.table_sizes):,} bins would take {size / 2**30:.2f} GiB. Use fewer "
+            "thresholds, resolution='low', or `exact`."
+        )
+    return ",".join([VERSION, spec.setting, *spec.task.settings])
+
+
+@functools.lru_cache
+def spec_of(name: str) -> Spec:
+    for pattern, make in _SPECS.items():
+        if match := re.fullmatch(rf"{VERSION},{pattern}(?:,(labels|classes)=(\d+))?", name):
+            kind: Any = match[2]
+            return make(match[1], Task(kind, int(match[3])) if kind else Task())
+    raise ValueError(
+        f"Expected a state of format {VERSION}; got one named {name!r}. Read a state from a later "
+        "release with that release."
+    )
+
+
+def name_for_pickle(name: str) -> str:
+    """The name, carrying any thresholds that it stands for."""
+    digest = re.search(r"custom-(\w+)", name)
+    if digest is None or (thresholds := settings.recall(digest[1])) is None:
+        return name
+    carrier = settings.NameWithThresholds(name)
+    carrier.thresholds = thresholds
+    return carrier
+
+
+def auc_spec(
+    task: Task,
+    num_thresholds: int | None,
+    thresholds: ArrayLike | None,
+    resolution: Resolution | None,
+) -> AucSpec:
+    """The spec that the options of `init` ask for."""
+    options.at_most_one(num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution)
+    if num_thresholds is not None:
+        number = options.whole_number("num_thresholds", num_thresholds, least=2)
+        return AucSpec(EvenGrid(number), task)
+    if thresholds is not None:
+        return AucSpec(CustomGrid.of(thresholds), task)
+    if resolution is None:
+        resolution = "high" if task.size <= MAX_HIGH_RESOLUTION_LABELS else "low"
+    return AucSpec(RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)

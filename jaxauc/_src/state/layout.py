@@ -1,0 +1,149 @@
+"""Where each sum of a state lives. No other module indexes slots.
+
+A state's arrays have shape `(labels, 2, slots)`, with the negatives first. A row of slots has
+
+    reserved slots | each table's bins | a count of invalid rows for each cause | the label's total
+
+Flax and Orbax compare shapes before jaxauc sees a checkpoint, so a released layout never changes.
+"""
+
+import dataclasses
+import itertools
+import math
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxauc._src.inputs.batch import Batch
+from jaxauc._src.inputs.causes import Cause
+
+# Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
+V1_CAUSES = tuple(Cause(value) for value in range(8))
+
+
+class SideSum(NamedTuple):
+    """A sum for each label that is no bin of a table.
+
+    Attributes:
+      side: Which class's row of slots has it: 0 for the negatives'.
+      slot: Its place in that row.
+    """
+
+    side: int
+    slot: int
+
+
+LOSS = SideSum(0, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The slots of one kind of state. An argument named `slots` is an array of its shape."""
+
+    num_labels: int
+    table_sizes: tuple[int, ...]
+    num_reserved: int = 0
+    causes: tuple[Cause, ...] = V1_CAUSES
+
+    @property
+    def width(self) -> int:
+        """The number of slots for each label and class."""
+        return self._first_cause + len(self.causes) + 1
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.num_labels, 2, self.width
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def _table_starts(self) -> list[int]:
+        return list(itertools.accumulate(self.table_sizes, initial=self.num_reserved))
+
+    @property
+    def _first_cause(self) -> int:
+        return self._table_starts[-1]
+
+    def _cause_slot(self, cause: Cause) -> int:
+        return self._first_cause + self.causes.index(cause)
+
+    # Reading.
+
+    def tables(self, slots: jax.Array) -> list[jax.Array]:
+        """Each table, as `(labels, 2, bins)`."""
+        chex.assert_shape(slots, (None, 2, self.width))
+        return [slots[..., start:stop] for start, stop in itertools.pairwise(self._table_starts)]
+
+    def invalid(self, slots: jax.Array) -> jax.Array:
+        """The number of invalid rows, as `(labels, len(Cause))`."""
+        # A row is added once for each table.
+        counts = slots[..., self._first_cause : -1].sum(1) / len(self.table_sizes)
+        by_cause = dict(zip(self.causes, jnp.unstack(counts, axis=1), strict=True))
+        # A bad factor is stored once, and concerns every label.
+        zeros = jnp.zeros(self.num_labels, slots.dtype)
+        by_cause[Cause.DECAY_FACTOR] = by_cause[Cause.DECAY_FACTOR][0] + zeros
+        return jnp.stack([by_cause.get(cause, zeros) for cause in Cause], 1)
+
+    @staticmethod
+    def total(slots: jax.Array) -> jax.Array:
+        """All that was added for each label, as `(..., labels, 2, 1)`: both classes hold it."""
+        return slots[..., -1:]
+
+    @staticmethod
+    def side_sum(slots: jax.Array, which: SideSum) -> jax.Array:
+        return slots[:, which.side, which.slot]
+
+    # Writing. A place is an index into the flattened array.
+
+    def slots_of(self, bins: tuple[jax.Array, ...]) -> list[jax.Array]:
+        """The slot of each table's bins."""
+        return [b + start for b, start in zip(bins, self._table_starts[:-1], strict=True)]
+
+    def route(self, slot: jax.Array, batch: Batch, repeat: int = 1) -> jax.Array:
+        """Each row's place within its label: in its class, at its slot or, if invalid, its cause.
+
+        For several slots packed in one word, `repeat` has a 1 in the lowest bit of each.
+        """
+        chex.assert_type(slot, jnp.uint32)
+        for cause, fault in reversed(batch.faults.items()):
+            slot = jnp.where(fault, np.uint32(repeat * self._cause_slot(cause)), slot)
+        return slot + jnp.where(batch.positive, np.uint32(repeat * self.width), np.uint32(0))
+
+    def place(self, routed: jax.Array, dtype: type = np.int32) -> jax.Array:
+        """The places of routed rows, whose last axis is the label."""
+        chex.assert_scalar_in(self.size - 1, 0, int(np.iinfo(dtype).max))
+        label = lax.broadcasted_iota(jnp.uint32, routed.shape, routed.ndim - 1)
+        return (label * (2 * self.width) + routed).astype(dtype)
+
+    def places_of(self, which: SideSum) -> jax.Array:
+        """The place of a side sum for each label."""
+        first = which.side * self.width + which.slot % self.width
+        return jnp.arange(first, self.size, 2 * self.width, dtype=jnp.int32)
+
+    def with_totals(self, flat: jax.Array, totals: jax.Array | int) -> jax.Array:
+        """Adds one total for all labels, or one for each, and restores a flat array's shape."""
+        if not isinstance(totals, jax.Array):
+            return flat.reshape(self.shape).at[..., -1].add(totals)
+        # A scatter, so that a sharded label axis in the batch does not spread to the state.
+        last = jnp.arange(self.width - 1, self.size, self.width, dtype=jnp.int32).reshape(-1, 2)
+        return flat.at[last].add(totals[:, None].astype(flat.dtype)).reshape(self.shape)
+
+    def with_bad_call(self, slots: jax.Array, cause: Cause, is_bad: jax.Array) -> jax.Array:
+        """Counts a fault that belongs to no row."""
+        amount = jnp.where(is_bad, np.float32(len(self.table_sizes)), np.float32(0))
+        return slots.at[0, 0, self._cause_slot(cause)].add(amount)
+
+    def scales(self, of_classes: jax.Array, of_invalid: jax.Array) -> jax.Array:
+        """A factor for every slot, from one for each `(label, class)` and `(label, cause)`."""
+        chex.assert_shape([of_classes, of_invalid], (self.num_labels, None))
+        of_labels = of_classes.max(1)
+        scale = jnp.broadcast_to(of_classes[..., None], self.shape)
+        scale = scale.at[..., : self.num_reserved].set(of_labels[:, None, None])
+        scale = scale.at[..., self._first_cause : -1].set(of_invalid[:, None, list(self.causes)])
+        return scale.at[..., -1].set(of_labels[:, None])

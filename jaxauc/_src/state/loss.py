@@ -1,0 +1,78 @@
+"""The kind of state that sums binary log loss."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxauc._src.inputs.batch import Batch
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics.backends import ratio
+from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.state.layout import LOSS, Layout, SideSum
+from jaxauc._src.state.spec import Sums
+
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+@dataclasses.dataclass(frozen=True)
+class LossSpec:
+    """One table of two bins: the weight of the rows whose loss is finite, and of the others.
+
+    An infinite loss would turn a two-limb sum into NaN, so it stays out of the side sum.
+    """
+
+    from_logits: bool
+    task: Task
+
+    @property
+    def setting(self) -> str:
+        return f"log_loss={'logits' if self.from_logits else 'probabilities'}"
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.task.size, table_sizes=(2,), num_reserved=1)
+
+    @property
+    def needs_unit_interval(self) -> bool:
+        return not self.from_logits
+
+    def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
+        return (self._is_infinite(batch).astype(jnp.uint32),)
+
+    def side_sums(self, batch: Batch) -> dict[SideSum, jax.Array]:
+        if self.from_logits:
+            loss = jax.nn.softplus(_logit_against(batch))
+        else:
+            probability = jnp.clip(batch.scores, _EPSILON, 1 - _EPSILON)
+            loss = -jnp.where(batch.positive, jnp.log(probability), jnp.log1p(-probability))
+        weighted = loss if batch.weights is None else loss * batch.weights
+        return {LOSS: jnp.where(batch.valid() & ~self._is_infinite(batch), weighted, 0)}
+
+    def read(self, store: Limbs) -> "Losses":
+        return Losses(self, store)
+
+    def _is_infinite(self, batch: Batch) -> jax.Array:
+        return (_logit_against(batch) == jnp.inf) & self.from_logits
+
+
+def _logit_against(batch: Batch) -> jax.Array:
+    """The logit that each row gives to the class that it does not have."""
+    return jnp.where(batch.positive, -batch.scores, batch.scores)
+
+
+class Losses(Sums):
+    """A log loss state, for its readers."""
+
+    def census(self) -> Census:
+        return super().census()._replace(other_sum=self.spec.layout.side_sum(self.slots, LOSS))
+
+    def mean(self) -> jax.Array:
+        """The mean loss of each label, or NaN."""
+        census = self.census()
+        weight = census.positives + census.negatives
+        _, infinite = jnp.unstack(self.spec.layout.tables(self.slots)[0], axis=-1)
+        mean = jnp.where(infinite.any(1), jnp.inf, ratio(jnp.asarray(census.other_sum), weight))
+        return jnp.where(census.is_sound() & (weight > 0), mean, jnp.nan)

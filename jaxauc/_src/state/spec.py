@@ -1,0 +1,65 @@
+"""What every kind of state has: a spec, and a way to read its totals."""
+
+import dataclasses
+from typing import Protocol
+
+import jax
+
+from jaxauc._src.inputs.batch import Batch
+from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.state.layout import Layout, SideSum
+
+
+class Spec(Protocol):
+    """The settings of a state, and what they make of a batch."""
+
+    @property
+    def setting(self) -> str:
+        """Its part of the state's name, as in `grid=high`."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def needs_unit_interval(self) -> bool:
+        """Whether a score outside [0, 1] is invalid."""
+
+    def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
+        """For each table, the bin of each row, as uint32."""
+
+    def side_sums(self, batch: Batch) -> dict[SideSum, jax.Array]:
+        """What each row adds to each side sum: float32, and not negative."""
+
+    def read(self, store: Limbs) -> "Sums": ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Sums:
+    """A store, read through its spec."""
+
+    spec: Spec
+    store: Limbs
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task
+
+    @property
+    def slots(self) -> jax.Array:
+        """The value of every slot, rounded to float32."""
+        return self.store[0] + self.store[1]
+
+    @property
+    def invalid(self) -> jax.Array:
+        return self.spec.layout.invalid(self.slots)
+
+    def census(self) -> Census:
+        front, back = (self.spec.layout.tables(limb)[0] for limb in self.store)
+        mass, _ = limbs.total((front, back), 2)
+        return Census(mass[:, 1], mass[:, 0], self.invalid)

@@ -1,0 +1,144 @@
+"""The state's pytree: how it is made, checked and reopened."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.dispatch import Function, compiled
+from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.state import formats
+from jaxauc._src.state import store as stores
+from jaxauc._src.state.spec import Sums
+
+
+class State(NamedTuple):
+    """An immutable pytree of sums. `jax.lax.psum` merges it across devices, as do `+` and `sum`.
+
+    Attributes:
+      counts: Two float32 arrays, under one key that names the format and the settings. Checkpoint
+        libraries store that key, and so refuse to restore into other settings.
+    """
+
+    counts: dict[str, Limbs]
+
+    def __add__(self, other: "State") -> "State":  # type: ignore[override]
+        return add(require_state(self), require_state(other))
+
+    def __radd__(self, other: int) -> "State":
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        named = {formats.name_for_pickle(name): store for name, store in self.counts.items()}
+        return State, (named,)
+
+
+# Pickles then refer to the public name.
+State.__module__ = "jaxauc"
+jax.export.register_namedtuple_serialization(State, serialized_name="jaxauc.State")
+
+
+def require_state(state: object) -> State:
+    if not isinstance(state, State):
+        raise TypeError(
+            f"Expected a State, from `init` or `update`; got {type(state).__name__}. The state is "
+            "the first argument, and `merge` takes `*states`. Restore a checkpoint with a State as "
+            "its target, or pass it to `from_checkpoint`."
+        )
+    return state
+
+
+def unpack(state: State, *, stacked: bool = False) -> Sums:
+    """The state's spec and store, once they are seen to be intact."""
+    ((name, (front, back)),) = require_state(state).counts.items()
+    spec = formats.spec_of(name)
+    shape = spec.layout.shape
+    for limb in front, back:
+        if limb.dtype != jnp.float32:
+            raise ValueError(
+                f"A state's arrays must stay float32; got {limb.dtype}. Leave the state out of "
+                "any mixed-precision cast, such as a `jax.tree.map` over a whole train state."
+            )
+        if limb.shape[-3:] != shape:
+            raise ValueError(
+                f"A state named {name!r} has arrays of shape {shape}; got {limb.shape}. Was it "
+                "sliced or sharded by mistake, or restored from something else?"
+            )
+        if limb.ndim > 3 and not stacked:
+            raise ValueError(
+                f"Expected one state, with arrays of shape {shape}; got a stacked state, of shape "
+                f"{limb.shape}, as `pmap` and `vmap` return. If the entries are separate runs, "
+                "read each, as in `jax.vmap(jaxauc.compute)(state)`. If they are shards of one "
+                "run, call `merge(state, axis=0)`. If they are copies, updated with `axis_name=`, "
+                "take one: `jax.tree.map(lambda x: x[0], state)`."
+            )
+    return spec.read((front, back))
+
+
+def repack(state: State, store: Limbs) -> State:
+    """A state with the settings of `state`."""
+    return State(dict.fromkeys(state.counts, store))
+
+
+def _sharding(*arguments: Any, axis: int | None = None, **options: Any) -> PartitionSpec:
+    """That of the first state that is sharded, less any `axis` that is summed away."""
+    states = [x for x in arguments if isinstance(x, State)]
+    specs = [list(jax.typeof(limb).sharding.spec) for limb in jax.tree.leaves(states)]
+    spec = next((spec for spec in specs if any(spec)), [])
+    return PartitionSpec(*(entry for i, entry in enumerate(spec) if i != axis))
+
+
+def compiled_verb(function: Function) -> Function:
+    """`compiled`, for a function from states to a state that keeps their sharding."""
+    return compiled(function, out_spec=_sharding)
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def empty(name: str) -> State:
+    shape = formats.spec_of(name).layout.shape
+    return State({name: (jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))})
+
+
+@jax.jit
+def emptied(state: State) -> State:
+    unpack(state, stacked=True)
+    # Zeros made from the state keep its sharding, which constant zeros would not.
+    return jax.tree.map(lambda x: (x < -jnp.inf).astype(jnp.float32), state)
+
+
+@compiled_verb
+def add(a: State, b: State) -> State:
+    first, second = unpack(a), unpack(b)
+    if first.spec != second.spec:
+        raise ValueError(
+            f"Only states with the same settings can be merged; got {formats.name_of(first.spec)} "
+            f"and {formats.name_of(second.spec)}. Create them with the same arguments to `init`."
+        )
+    return repack(a, stores.add(first.store, second.store))
+
+
+@compiled_verb
+def unstack(state: State, *, axis: int) -> State:
+    stack = unpack(state, stacked=True).store
+    if not 0 <= axis < stack[0].ndim - 3:
+        raise ValueError(
+            f"merge(axis={axis}) sums one of the axes that `pmap` or `vmap` put in front of a "
+            f"state's own three; got arrays of shape {stack[0].shape}. For unstacked states, leave "
+            "`axis` out."
+        )
+    return repack(state, stores.arrange(limbs.total(stack, axis)))
+
+
+def reopen(name: str, arrays: Any) -> State:
+    """The state whose two limbs a checkpoint library gave back, in a list or a dict by position."""
+    stored = [arrays[i] for i in sorted(arrays)] if isinstance(arrays, Mapping) else arrays
+    if len(stored) != 2:
+        raise ValueError(f"A state has two arrays; got {len(stored)} under {name!r}.")
+    front, back = map(jnp.asarray, stored)
+    state = State({str(name): (front, back)})
+    unpack(state, stacked=True)
+    return state

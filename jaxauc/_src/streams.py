@@ -1,0 +1,179 @@
+"""The public verbs of a stream: make it, add to it, combine it, and reopen it."""
+
+import functools
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.conversion import for_device, inputs_of
+from jaxauc._src.inputs.options import Resolution, Task
+from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.state import formats, verbs
+from jaxauc._src.state import state as pytree
+from jaxauc._src.state.state import State, require_state
+
+
+def init(
+    *,
+    num_thresholds: int | None = None,
+    thresholds: ArrayLike | None = None,
+    resolution: Resolution | None = None,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+) -> State:
+    """An empty state. With no options it takes probabilities, logits or any other real scores.
+
+    Give at most one of the first three arguments, and at most one of the last two.
+
+    Args:
+      num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
+      thresholds: Use these finite thresholds, given in any order.
+      resolution: The size of the default grid: "high" (512 KiB a label, the default up to 64
+        labels) or "low" (32 KiB).
+      num_labels: Labels and scores have shape `(..., num_labels)`.
+      num_classes: Labels are integers of shape `(...)`, and scores have shape
+        `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
+
+    Returns:
+      A state with no rows.
+
+    Raises:
+      ValueError: The options conflict, or the state would exceed 1 GiB.
+    """
+    spec = formats.auc_spec(
+        Task.of(num_labels, num_classes), num_thresholds, thresholds, resolution
+    )
+    return pytree.empty(formats.name_of(spec))
+
+
+def update(
+    state: State,
+    labels: ArrayLike,
+    scores: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+) -> State:
+    """Adds a batch. An invalid row is counted, and makes readers give NaN for its label.
+
+    Args:
+      state: From `init` or an earlier `update`.
+      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers.
+      scores: Real numbers, higher for more positive. They are read as float32.
+      weights: Finite and non-negative. A scalar, or an array that broadcasts to the scores, or one
+        with a weight for each row: `(B,)` for scores of shape `(B, T)`.
+      mask: False for rows to ignore, whatever they hold. It is shaped like `weights`.
+      axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
+        then adds the whole batch to its copy of the state.
+
+    Returns:
+      A new state, with the settings and sharding of `state`.
+
+    Example:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> print(jaxauc.compute(state))
+      0.75
+    """
+    require_state(state)
+    inputs = inputs_of(for_device, labels, scores, weights, mask)
+    return verbs.update(state, inputs, axis_name=axis_name)
+
+
+def decay(state: State, factor: ArrayLike) -> State:
+    """Scales the weight of every row seen so far, for a running AUC or log loss that forgets.
+
+    Called once a step, it remembers about `1 / (1 - factor)` steps. An invalid row is forgotten
+    after seven times as many. A state that has decayed to almost nothing is emptied.
+
+    Args:
+      state: The state so far.
+      factor: A scalar in [0, 1]. A traced factor outside that range makes readers give NaN.
+
+    Returns:
+      A new state, with the settings and sharding of `state`.
+    """
+    return verbs.decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
+
+
+def reset(state: State) -> State:
+    """Forgets every row.
+
+    Args:
+      state: Any state, stacked or not.
+
+    Returns:
+      An empty state with the settings, shape and sharding of `state`.
+    """
+    return pytree.emptied(require_state(state))
+
+
+def merge(*states: State, axis: int | None = None) -> State:
+    """Combines states. `a + b` and `sum(states)` do the same.
+
+    Args:
+      *states: States with the same settings.
+      axis: The axis to sum, if the states are stacked. `pmap` and `vmap` stack along 0.
+
+    Returns:
+      The state that one stream of all the rows would have given.
+
+    Example:
+      >>> a = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.2])
+      >>> b = jaxauc.update(jaxauc.init(), [0, 1], [0.7, 0.9])
+      >>> print(jaxauc.compute(jaxauc.merge(a, b)))
+      0.75
+    """
+    if not states:
+        raise ValueError("merge needs at least one state.")
+    for state in states:
+        require_state(state)
+    if axis is not None:
+        states = tuple(pytree.unstack(state, axis=axis) for state in states)
+    else:
+        pytree.unpack(states[0])
+    # Pair by pair, so that any number of states needs one compilation.
+    return functools.reduce(pytree.add, states)
+
+
+def from_checkpoint(tree: Any) -> State:
+    """Opens a state that Orbax or Flax restored with no target, whatever its settings were.
+
+    A checkpoint holds only a digest of custom thresholds. To open such a state in a new process,
+    first call `init(thresholds=...)` once with the same values.
+
+    Args:
+      tree: Nested dicts and lists that hold one state, at any depth.
+
+    Returns:
+      The state, with the settings that it was saved with.
+
+    Raises:
+      ValueError: The tree holds no state, or several, or one from a later release.
+
+    Example:
+      >>> from flax import serialization
+      >>> saved = serialization.to_bytes(jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.2]))
+      >>> print(jaxauc.compute(jaxauc.from_checkpoint(serialization.msgpack_restore(saved))))
+      1.0
+    """
+    found = list(_named_entries(tree, "tree"))
+    if len(found) != 1:
+        advice = f"Pass one of {', '.join(path for path, _, _ in found)}." if found else ""
+        raise ValueError(
+            f"Expected a checkpoint that holds one state; got a {type(tree).__name__} that holds "
+            f"{len(found)}. {advice or 'Pass what Orbax or `msgpack_restore` gave back.'}"
+        )
+    return pytree.reopen(*found[0][1:])
+
+
+def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:
+    """The path, name and arrays of each state in nested dicts and lists."""
+    if isinstance(tree, Mapping | list | tuple):
+        for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            if formats.is_name(key):
+                yield path, str(key), value
+            else:
+                yield from _named_entries(value, f"{path}[{key!r}]")
