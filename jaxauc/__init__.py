@@ -9,20 +9,20 @@ from jaxauc import log_loss
 from jaxauc._src.exact.compare import Comparison, compare
 from jaxauc._src.exact.exact import Exact, exact
 from jaxauc._src.exact.grouped import grouped_auc
-from jaxauc._src.inputs.causes import NaNWarning
+from jaxauc._src.inputs.causes import CrowdingWarning, NaNWarning
 from jaxauc._src.readers import printing as _printing
 from jaxauc._src.readers.areas import average_precision, compute, partial_auc
 from jaxauc._src.readers.bounds import bounds
 from jaxauc._src.readers.curves import (
-    Confusion,
     PrCurve,
     RocCurve,
     confusion,
-    operating_point,
     pr_curve,
     roc_curve,
 )
 from jaxauc._src.readers.intervals import confidence_interval
+from jaxauc._src.readers.operating import equal_error_rate, operating_point
+from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.totals import Totals, check, totals
 from jaxauc._src.state.state import State
 from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
@@ -33,6 +33,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Confusion",
+    "CrowdingWarning",
     "Exact",
     "Interval",
     "NaNWarning",
@@ -48,6 +49,7 @@ __all__ = [
     "confidence_interval",
     "confusion",
     "decay",
+    "equal_error_rate",
     "exact",
     "from_checkpoint",
     "grouped_auc",

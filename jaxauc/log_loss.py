@@ -72,4 +72,4 @@ def compute(state: State) -> jax.Array:
     Returns:
       The loss in nats. It is NaN with no rows or after an invalid one.
     """
-    return reading.read(losses.mean_loss, require_state(state), needs_tally=False)
+    return reading.warn_if_nan(reading.evaluate(losses.mean_loss, require_state(state)), state)

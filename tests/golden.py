@@ -2,12 +2,13 @@
 
 import hashlib
 
-import jax
 import numpy as np
 from support import awkward, binormal, sigmoid, streamed, traced
 
 import jaxauc
 from jaxauc import log_loss
+from jaxauc._src.state.layout import SQUARES, WEIGHTS
+from jaxauc._src.state.state import unpack
 
 GRIDS = {
     "high": {},
@@ -28,23 +29,32 @@ def inputs():
 
 
 def digest(state):
-    content = b"".join(np.asarray(limb, "<f4").tobytes() for limb in jax.tree.leaves(state))
-    return np.frombuffer(hashlib.sha256(content).digest(), np.uint8)
+    """Of the slots that the first release wrote."""
+    sums = unpack(state)
+    limbs = np.array(sums.store, "<f4").reshape(2, -1)
+    for which in WEIGHTS + SQUARES:
+        limbs[:, sums.spec.layout.places_of(which)] = 0
+    return np.frombuffer(hashlib.sha256(limbs.tobytes()).digest(), np.uint8)
 
 
-def read(x):
-    return {
-        "roc": jaxauc.compute(x),
-        "pr": jaxauc.compute(x, curve="PR"),
+def read(x, *, is_estimated=False):
+    """Every figure that has kept its meaning. The default grid's estimate has changed."""
+    figures = {
         "minoring": jaxauc.compute(x, summation_method="minoring"),
-        "average_precision": jaxauc.average_precision(x),
-        "partial_auc": jaxauc.partial_auc(x, 0.2),
         "bounds": jaxauc.bounds(x),
         "pr_bounds": jaxauc.bounds(x, curve="PR"),
-        "interval": jaxauc.confidence_interval(x),
         "totals": jaxauc.totals(x),
-        "confusion": jaxauc.confusion(x, [0.2, 0.37, 0.5]),
-        "operating_point": jaxauc.operating_point(x, max_fpr=0.31),
+        "confusion": jaxauc.confusion(x, [0.2, 0.37, 0.5], certain=True),
+        "operating_point": jaxauc.operating_point(x, max_fpr=0.31, certain=True),
+    }
+    if is_estimated:
+        return figures
+    return figures | {
+        "roc": jaxauc.compute(x),
+        "pr": jaxauc.compute(x, curve="PR"),
+        "average_precision": jaxauc.average_precision(x),
+        "partial_auc": jaxauc.partial_auc(x, 0.2),
+        "interval": jaxauc.confidence_interval(x, frequencies=True),
     }
 
 
@@ -57,7 +67,7 @@ def results(source):
             values = {"loss": log_loss.compute(x), "totals": jaxauc.totals(x)}
         elif source in GRIDS:
             x = streamed(*rows, **GRIDS[source])
-            values = read(x) | {"bytes": digest(x)}
+            values = read(x, is_estimated=source in ("high", "low")) | {"bytes": digest(x)}
         else:
             values = read({"exact": jaxauc.exact, "traced": traced}[source](*rows))
         found |= {f"{source}, {name}, {key}": np.asarray(v, float) for key, v in values.items()}

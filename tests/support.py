@@ -90,7 +90,8 @@ def binormal(rows, seed=0, prevalence=0.4, gap=1.2):
 
 
 def sigmoid(logits):
-    return 1 / (1 + np.exp(-logits))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-logits))
 
 
 def awkward(seed, rows=300):

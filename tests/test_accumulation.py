@@ -1,5 +1,6 @@
 """The CPU's way of adding a batch gives what the portable way does."""
 
+import dataclasses
 import functools
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 from support import binormal, close, same, sigmoid
 
 import jaxauc
-from jaxauc._src.grids.default import RESOLUTIONS, DefaultGrid
+from jaxauc._src.grids.default import RESOLUTIONS
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.state import accumulate, accumulate_cpu
@@ -87,7 +88,7 @@ def test_a_batch_of_several_chunks():
 
 
 def test_a_grid_too_wide_for_the_packed_word_is_refused():
-    spec = AucSpec(DefaultGrid("wide", RESOLUTIONS["high"].key, residues=61), Task())
+    spec = AucSpec(dataclasses.replace(RESOLUTIONS["high"], residues=61), Task())
     store = (np.zeros(spec.layout.shape, np.float32),) * 2
     with pytest.raises(AssertionError, match="65536"):
         accumulate_cpu.add(spec, store, Inputs(*jax.device_put(rows((9,)))), None)

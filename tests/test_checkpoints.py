@@ -12,6 +12,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from flax import serialization
+from golden import digest
 from jax.sharding import NamedSharding, PartitionSpec
 from support import close, import_nnx, pairwise_auc, same
 
@@ -115,7 +116,7 @@ def assert_holds_the_stored_rows(kind, state):
     close(jaxauc.compute(state, average="micro"), expected)
     np.testing.assert_allclose(np.sum(jaxauc.totals(state)), weights.sum(), rtol=2e-7)
     # New rows must land in the very slots that the old ones did.
-    same(state, fill(kind, KINDS[kind]()))
+    same(digest(state), digest(fill(kind, KINDS[kind]())))
 
 
 @pytest.fixture
@@ -146,6 +147,15 @@ def test_a_released_nnx_checkpoint_opens(released, standard_promotion):
     with ocp.StandardCheckpointer() as checkpointer:
         nnx.update(metrics, checkpointer.restore(released / "nnx", nnx.state(metrics)))
     assert_holds_the_stored_rows("high", metrics.auc.state)
+
+
+def test_a_released_state_of_100_labels_opens_at_its_own_resolution():
+    content = gzip.decompress((STORED / "100_labels.msgpack.gz").read_bytes())
+    state = serialization.from_bytes(jaxauc.init(num_labels=100, resolution="low"), content)
+    same(jaxauc.from_checkpoint(serialization.msgpack_restore(content)), state)
+    same(state, jaxauc.update(jaxauc.reset(state), np.tile(LABELS, 50), np.tile(SCORES, 50)))
+    with pytest.raises(ValueError, match="grid=high,labels=100"):
+        serialization.from_bytes(jaxauc.init(num_labels=100), content)
 
 
 def test_a_released_keras_model_loads(standard_promotion):

@@ -5,17 +5,30 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import S, Y, binormal, close, nan_because, pairwise_auc, same, sigmoid, streamed
+from support import (
+    S,
+    Y,
+    binormal,
+    close,
+    nan_because,
+    pairwise_auc,
+    same,
+    sigmoid,
+    streamed,
+    traced,
+)
 
 import jaxauc
 from jaxauc._src.numerics import scatters
+from jaxauc._src.state.state import unpack
 
 grids = pytest.mark.parametrize("options", [{}, {"num_thresholds": 200}])
 
 
 def largest_count(state):
-    """The heaviest slot, in float64."""
-    return sum(np.asarray(limb, float) for limb in jax.tree.leaves(state))[..., :-1].max()
+    """The heaviest bin, in float64."""
+    sums = unpack(state)
+    return sums.spec.layout.tables(sum(np.asarray(limb, float) for limb in sums.store))[0].max()
 
 
 @grids
@@ -134,6 +147,22 @@ def test_long_decay_ends_in_nan_and_is_right_until_then(factor):
     close(alive - alive[0], 0, 2e-6)
     assert np.isnan(values[len(alive) :]).all() and 3 <= len(alive) < 300
     nan_because("decayed away", jaxauc.compute, end)
+
+
+@pytest.mark.parametrize("source", [streamed, traced])
+def test_tiny_weights_give_the_value_or_the_cause(source):
+    labels, scores = binormal(2000)
+    scores, weights = scores.round(1), np.random.default_rng(0).uniform(0, 2, 2000)
+    expected = metrics.average_precision_score(labels, scores, sample_weight=weights)
+    close(jaxauc.average_precision(source(labels, scores, np.float32(1e-32 * weights))), expected)
+    for scale, cause in (1e-37, "weighs so little"), (1e-40, "no rows"):
+        nan_because(cause, jaxauc.compute, source(labels, scores, np.float32(scale * weights)))
+
+
+def test_decay_keeps_a_state_of_tiny_weights():
+    state = streamed(Y, S, 1e-22)
+    same(jaxauc.decay(state, 1), state)
+    assert jaxauc.compute(jaxauc.decay(state, 0.5)) == 0.75
 
 
 def test_a_class_that_stops_coming_decays_to_nan():

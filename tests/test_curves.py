@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from support import (
 )
 
 import jaxauc
+from jaxauc._src.readers import points
 
 SOURCES = {
     "high": streamed,
@@ -48,15 +50,16 @@ def test_a_returned_threshold_gives_the_returned_counts(name):
         weights = np.ceil(weights).clip(max=1000)
         scores = scores.clip(0, 1) if name == "even" else scores
         x = SOURCES[name](labels, scores, weights)
-        everywhere = jaxauc.confusion(x)
+        confusion = functools.partial(jaxauc.confusion, x, certain=True)
+        everywhere = confusion()
         thresholds = np.asarray(everywhere.thresholds)
         assert (thresholds[1:] <= thresholds[:-1]).all()
         assert_counts_follow(everywhere, labels, scores, weights)
         assert_counts_follow(everywhere, labels, scores, weights, xp=jnp)
         given = np.append(scores[:20], [-np.inf, -7, 0.123, np.inf])
-        assert_counts_follow(jaxauc.confusion(x, given), labels, scores, weights)
-        assert_counts_follow(jaxauc.operating_point(x), labels, scores, weights)
-        same(jaxauc.confusion(x, thresholds), everywhere)
+        assert_counts_follow(confusion(given), labels, scores, weights)
+        assert_counts_follow(jaxauc.operating_point(x, certain=True), labels, scores, weights)
+        same(confusion(thresholds), everywhere)
 
 
 @exact_sources
@@ -84,6 +87,7 @@ def test_rates_by_hand(source):
     close(counts[1:], [[[4, 1, 0]], [[2, 2, 0]], [[1, 1, 3]], [[0, 3, 4]]])
     close(counts.tpr, [[1, 1 / 4, 0]])
     close(counts.fpr, [[2 / 3, 2 / 3, 0]])
+    close([counts.recall, counts.specificity], [[[1, 1 / 4, 0]], [[1 / 3, 1 / 3, 1]]])
     close(counts.precision, [[2 / 3, 1 / 3, 1]])
     close(counts.f1, [[4 / 5, 2 / 7, 0]])
 
@@ -120,6 +124,69 @@ def test_a_limit_that_is_met_exactly(source):
     for negatives in range(30, 60):
         x = source([0, 1, 0], [3, 2, 1], [3, 41, negatives - 3])
         assert jaxauc.operating_point(x, max_fpr=3 / negatives, min_tpr=1).fp == 3
+
+
+@every_source
+def test_a_precision_that_no_threshold_meets(source):
+    x = source([0, 1, 0, 1, 0, 0], np.arange(6, 0, -1))
+    nan_because("no threshold meets", jaxauc.operating_point, x, min_precision=0.9)
+
+
+@every_source
+@pytest.mark.parametrize("number", [float, np.float32, jnp.float32])
+def test_a_limit_that_was_computed(source, number):
+    x = source([0] * 10 + [1] * 10, [*range(9), 30, *range(10, 20)])
+    for rest in 0.9, 1 - 0.1:
+        assert jaxauc.operating_point(x, max_fpr=1 - number(rest)).tpr == 1
+    assert jaxauc.operating_point(x, max_fpr=number(0.09999)).tpr == 0
+    assert jaxauc.operating_point(x, min_tpr=number(0.1) * 3).fp == 1
+
+
+@pytest.mark.parametrize("source", [streamed, traced])
+def test_limits_hold_with_the_division_of_a_gpu(source, monkeypatch):
+    """There, `a / b` is about `a * (1 / b)`, and 41 / 41 is under 1."""
+    rows = np.arange(100) >= 59, np.arange(100.0)
+    monkeypatch.setattr(
+        points, "ratio", lambda a, b: a * (np.float32(1 - 2**-23) / jnp.where(a == 0, 1, b))
+    )
+    with jax.default_matmul_precision("float32"):  # Another mode, so that all is traced again.
+        x = source(*rows)
+        assert jax.jit(lambda x: jaxauc.confusion(x, 59.0).tpr)(x) < 1
+        point = jaxauc.operating_point(x, min_tpr=1, min_precision=1, max_fpr=0)
+    assert (point.tp, point.fp) == (41, 0)
+
+
+@every_source
+def test_a_threshold_from_one_class_alone(source):
+    scores = np.arange(1, 101)
+    point = jaxauc.operating_point(source(0 * scores, scores), max_fpr=0.05)
+    assert (point.thresholds, point.fp) == (96, 5)
+    point = jaxauc.operating_point(source(scores > 0, scores), min_tpr=0.95)
+    assert (point.thresholds, point.tp) == (6, 95)
+
+
+@every_source
+def test_best_precision_at_a_recall_and_best_f1(source):
+    x = source([0, 1, 1, 0, 1, 1, 1, 1, 1, 1, 0, 0], np.arange(12, 0, -1))
+    close(jaxauc.operating_point(x, min_tpr=0.25, maximize="precision").precision, 0.8)
+    close(jaxauc.operating_point(x, maximize="f1").f1, 16 / 18)
+    close(jaxauc.operating_point(x, max_fpr=0.25, maximize="f1").f1, 4 / 11)
+
+
+@pytest.mark.parametrize("certain", [False, True])
+def test_float64_scores_reach_the_threshold_that_they_round_up_to(certain):
+    labels = np.repeat([1, 0], 1000)
+    for score in 0.9986, *np.linspace(0.99, 0.9999, 30):
+        state = streamed(labels, np.where(labels, score, 0.5))
+        assert 0.5 < float(jaxauc.operating_point(state, certain=certain).thresholds) <= score
+
+
+@every_source
+def test_equal_error_rate(source):
+    labels, scores = np.repeat([0, 1], 3), np.tile([1, 2, 3], 2)
+    close(jaxauc.equal_error_rate(source(labels, scores, [6, 3, 1, 1, 3, 6])), 0.25)
+    for scores, expected in (Y, 0), (1 - Y, 1), (0 * Y, 0.5), (S, 0.5):
+        close(jaxauc.equal_error_rate(source(Y, scores)), expected)
 
 
 def test_tpr_at_a_rare_fpr():

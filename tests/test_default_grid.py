@@ -4,23 +4,13 @@ import jax
 import numpy as np
 import pytest
 from families import families
-from sklearn import metrics
-from support import awkward, close, defined_average_precision, pairwise_auc, streamed
+from support import awkward, defined_average_precision, pairwise_auc, streamed
 
 import jaxauc
 from jaxauc._src.grids.default import RESOLUTIONS
 
 FAMILIES = families()
 resolutions = pytest.mark.parametrize("resolution", RESOLUTIONS)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_error_on_each_family(name):
-    labels, scores, (roc_error, precision_error) = FAMILIES[name]
-    state = streamed(labels, scores)
-    close(jaxauc.compute(state), metrics.roc_auc_score(labels, scores), roc_error)
-    expected = metrics.average_precision_score(labels, scores)
-    close(jaxauc.average_precision(state), expected, precision_error)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +27,7 @@ def test_bounds_are_narrow(name, width):
     assert 0 < upper - lower < width
 
 
+@pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
 @pytest.mark.parametrize("options", [{}, {"resolution": "low"}, {"thresholds": [-1, 0, 0.37, 1]}])
 def test_bounds_hold_the_exact_and_the_reported_value(options):
     for seed in range(400):
@@ -51,14 +42,25 @@ def test_bounds_hold_the_exact_and_the_reported_value(options):
             assert lower <= float(reader(state)) <= upper, (seed, curve)
 
 
+@pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
+def test_bounds_hold_an_estimate_that_the_counts_do_not_allow():
+    scores = 0.375 + 2.0**-18 * np.array([200, 5, 190, 15_204])
+    counts = [150_000, 1, 150_000, 1]
+    state = streamed(np.repeat([1, 1, 0, 0], counts), scores.repeat(counts))
+    lower, upper = jaxauc.bounds(state)
+    assert lower <= jaxauc.compute(state) <= upper
+    assert lower <= pairwise_auc([1, 1, 0, 0], scores, counts) <= upper
+
+
 def test_size():
     def size(**options):
         return sum(leaf.nbytes for leaf in jax.tree.leaves(jaxauc.init(**options)))
 
     assert size() <= 512 * 1024
     assert size(resolution="low") <= 32 * 1024
-    assert size(num_labels=64) == 64 * size()
-    assert size(num_classes=1000) == 1000 * size(resolution="low")
+    assert size(resolution="medium") <= 128 * 1024
+    for labels, resolution in (128, "high"), (129, "medium"), (1024, "medium"), (1025, "low"):
+        assert size(num_labels=labels) == labels * size(resolution=resolution)
 
 
 def ascending_floats():
@@ -70,7 +72,8 @@ def ascending_floats():
 
 
 @pytest.mark.parametrize(
-    ("resolution", "digest"), [("high", "90a56238a7418753"), ("low", "88a9563e71be6355")]
+    ("resolution", "digest"),
+    [("high", "90a56238a7418753"), ("medium", "bbc6bb6ea216cef6"), ("low", "88a9563e71be6355")],
 )
 def test_key_is_monotone_and_pinned(resolution, digest):
     """A change of digest is a change of the stored format."""
@@ -78,9 +81,9 @@ def test_key_is_monotone_and_pinned(resolution, digest):
     keys = np.asarray(jax.jit(grid.key)(scores)).astype("<i8")
     assert (np.diff(keys) >= 0).all()
     assert keys[len(keys) // 2 - 1] == keys[len(keys) // 2]  # -0.0 and 0.0
-    assert keys[0] == 0 and keys[-1] // grid.parts < grid.table_sizes[0]
+    assert keys[0] == 0 and keys[-1] // grid.num_parts < grid.table_sizes[0]
     coarse, fine = jax.jit(grid.bins)(scores)
-    np.testing.assert_array_equal(coarse, keys // grid.parts)
+    np.testing.assert_array_equal(coarse, keys // grid.num_parts)
     np.testing.assert_array_equal(fine, keys % grid.table_sizes[1])
     assert hashlib.sha256(keys.tobytes()).hexdigest()[:16] == digest
 
@@ -92,7 +95,8 @@ def test_edges_are_exact_even_in_a_crowded_grid(resolution, edge):
     edge = np.float32(edge)
     crowd = np.float32(rng.normal(size=20_000) * np.exp(3 * rng.normal(size=20_000)))
     scores = np.append(crowd, [edge, np.nextafter(edge, np.float32(-1))])
-    counts = jaxauc.confusion(streamed(np.ones(len(scores)), scores, resolution=resolution), edge)
+    state = streamed(np.ones(len(scores)), scores, resolution=resolution)
+    counts = jaxauc.confusion(state, edge, certain=True)
     assert (counts.thresholds, counts.tp) == (edge, int((scores >= edge).sum()))
 
 

@@ -1,8 +1,9 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from support import S, Y, binormal, close, every_source, nan_because, streamed
+from support import S, Y, binormal, close, every_source, nan_because, streamed, traced
 
 import jaxauc
 
@@ -27,7 +28,10 @@ def test_interval_from_the_pairs_with_weights_as_frequencies(source, level):
     scores, weights = scores.round(1), np.arange(200) % 3
     pairs = in_order(labels.repeat(weights), scores.repeat(weights))
     expected = stats.norm.interval(level, pairs.mean(), standard_error(pairs))
-    close(jaxauc.confidence_interval(source(labels, scores, weights), level=level), expected)
+    close(
+        jaxauc.confidence_interval(source(labels, scores, weights), level=level, frequencies=True),
+        expected,
+    )
 
 
 def test_the_95_percent_interval_covers_about_95_percent():
@@ -35,6 +39,77 @@ def test_the_95_percent_interval_covers_about_95_percent():
     lower, upper = jax.lax.map(lambda b: jaxauc.confidence_interval(streamed(*b)), (labels, scores))
     truth = stats.norm.cdf(1.2 / np.sqrt(2))
     assert 0.935 < np.mean((np.asarray(lower) <= truth) & (truth <= np.asarray(upper))) < 0.965
+
+
+@every_source
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_weights_that_balance_the_classes_change_no_interval(source, scale):
+    labels, scores = binormal(2000)
+    weighted = source(labels, scores, scale * np.where(labels, 1, 100))
+    close(jaxauc.confidence_interval(weighted), jaxauc.confidence_interval(source(labels, scores)))
+
+
+@pytest.mark.parametrize("source", [jaxauc.exact, traced])
+def test_sampling_weights_by_hand(source):
+    labels, scores = binormal(200)
+    scores, weights = scores.round(1), np.random.default_rng(1).lognormal(size=200)
+    pairs = in_order(labels, scores)
+    p, n = (weights[side] / weights[side].sum() for side in (labels, ~labels))
+    auc = p @ pairs @ n
+    variance = sum(
+        w**2 @ (placement - auc) ** 2 / (1 - w @ w)
+        for w, placement in ((p, pairs @ n), (n, p @ pairs))
+    )
+    expected = stats.norm.interval(0.95, auc, np.sqrt(variance))
+    close(jaxauc.confidence_interval(source(labels, scores, weights)), expected)
+
+
+def sampled(chance):
+    """A state of rows that were kept with some chance, each weighted by its inverse."""
+
+    def make(labels, z, key):
+        first, second = jax.random.split(key)
+        kept = chance(labels, z, jax.random.normal(first, z.shape))
+        mask = jax.random.uniform(second, z.shape) < kept
+        return streamed(labels, jax.nn.sigmoid(z), 1 / kept, mask=mask, resolution="medium")
+
+    return make
+
+
+def decayed(labels, z, key):
+    def step(state, batch):
+        return jaxauc.update(jaxauc.decay(state, 0.6), *batch), None
+
+    batches = labels.reshape(8, -1), z.reshape(8, -1)
+    return jax.lax.scan(step, jaxauc.init(resolution="medium"), batches)[0]
+
+
+DESIGNS = {
+    "down-sampled negatives": sampled(lambda y, z, noise: jnp.where(y, 1, 0.1)),
+    "survey": sampled(lambda y, z, noise: jax.nn.sigmoid(noise)),
+    "by score": sampled(lambda y, z, noise: jax.nn.sigmoid(1.5 * z).clip(0.1)),
+    "balanced": lambda y, z, key: streamed(y, z, jnp.where(y, 50, 0.1), resolution="medium"),
+    "decayed": decayed,
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_coverage_with_weights(design):
+    runs = 1500
+    rows = (x.reshape(runs, -1) for x in binormal(runs * 4000))
+    lower, upper = jax.lax.map(
+        lambda run: jaxauc.confidence_interval(DESIGNS[design](*run)),
+        (*rows, jax.random.split(jax.random.key(0), runs)),
+    )
+    truth = stats.norm.cdf(1.2 / np.sqrt(2))
+    assert 0.93 < np.mean((np.asarray(lower) <= truth) & (truth <= np.asarray(upper))) < 0.97
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_weights_whose_squares_a_state_cannot_hold(scale):
+    state = streamed(Y, S, scale)
+    nan_because("needs weights between", jaxauc.confidence_interval, state)
+    nan_because("needs weights between", jaxauc.confidence_interval, jaxauc.decay(state, 1e-3))
 
 
 @every_source
@@ -53,6 +128,14 @@ def test_compare_from_the_pairs(compare):
     close(result.difference, pairs.mean())
     close(result.interval, stats.norm.interval(0.9, pairs.mean(), standard_error(pairs)))
     np.testing.assert_allclose([result.z, result.p_value], [z, 2 * stats.norm.sf(z)], rtol=2e-5)
+
+
+def test_a_tiny_p_value():
+    labels, a = binormal(4000, gap=2)
+    result = jaxauc.compare(labels, a, a + 2 * np.random.default_rng(1).normal(size=4000))
+    assert result.z > 19
+    np.testing.assert_allclose(result.p_value, 2 * stats.norm.sf(float(result.z)), rtol=1e-4)
+    assert result.p_value > 0
 
 
 @eager_and_jit

@@ -203,7 +203,7 @@ def test_a_state_that_is_sharded_by_label_stays_so(extra):
     stacked = jax.tree.map(lambda x: x[None], state)
     for result in state, jaxauc.init(**options) + state, jaxauc.merge(stacked, axis=0):
         assert all(x.sharding.is_equivalent_to(by_label, 3) for x in jax.tree.leaves(result))
-    assert_as_on_one_device(state, extra, **options)
+    assert_as_on_one_device(jax.device_get(state), extra, **options)
 
 
 def test_log_loss():

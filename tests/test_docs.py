@@ -73,8 +73,9 @@ def public_callables():
 
 def test_every_public_function_documents_its_arguments_and_result():
     for function in public_callables():
-        text, signature = function.__doc__, inspect.signature(function)
-        for name in signature.parameters:
+        signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+        text = function.__doc__
+        for name in set(signature.parameters) - {"self"}:
             assert re.search(rf"^ +\*?{name}: ", text, re.M), (function, name)
         has_result = inspect.isfunction(function) and signature.return_annotation is not None
         assert "Returns:" in text or not has_result, function

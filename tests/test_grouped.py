@@ -21,7 +21,7 @@ def test_agrees_with_a_loop_over_groups(grouped_auc):
         mask = rng.random(300) < 0.9
         present = mask & (weights > 0)
         aucs, masses = [], []
-        for group in np.unique(groups[present]):
+        for group in np.unique(groups):
             y, s, w = (x[present & (groups == group)] for x in (labels, scores, weights))
             aucs.append(pairwise_auc(y, s, w) if 0 < y.sum() < len(y) else np.nan)
             masses.append((w[y].sum(dtype=float), w[~y].sum(dtype=float)))
@@ -41,6 +41,16 @@ def test_late_groups_are_as_precise_as_early_ones(grouped_auc):
     scores, labels = scores.reshape(-1, 10), np.tile(np.arange(10) < 3, (40_000, 1))
     expected = (stats.rankdata(scores, axis=1)[:, :3].sum(1) - 6) / 21
     close(grouped_auc(labels, scores, np.arange(40_000), average=None)[:40_000], expected)
+
+
+@eager_and_jit
+@pytest.mark.filterwarnings("ignore::jaxauc.NaNWarning")
+def test_a_group_that_is_all_masked_keeps_its_place(grouped_auc):
+    groups = np.repeat([10, 20, 30], 2)
+    each = grouped_auc(
+        np.tile([0, 1], 3), np.array([1, 2, 1, 2, 2, 1]), groups, mask=groups != 20, average=None
+    )
+    close_or_nan(each[:3], [1, np.nan, 0])
 
 
 def test_wide_host_ids_and_scores():

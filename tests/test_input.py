@@ -11,6 +11,7 @@ import jaxauc
 READERS = [
     *(jaxauc.compute, jaxauc.average_precision, jaxauc.bounds, jaxauc.confidence_interval),
     *(jaxauc.confusion, jaxauc.roc_curve, jaxauc.pr_curve, jaxauc.operating_point),
+    jaxauc.equal_error_rate,
     functools.partial(jaxauc.partial_auc, max_fpr=0.1),
     functools.partial(jaxauc.confusion, thresholds=0.5),
 ]

@@ -73,7 +73,9 @@ def test_asah(reference_data, source, score, auc, variance, raw, standardized):
     data = load(reference_data / "asah.csv")
     x = source(data["label"], data[score])
     close(jaxauc.compute(x), auc)
-    close(jaxauc.confidence_interval(x), stats.norm.interval(0.95, auc, np.sqrt(variance)))
+    # A state cannot tell the order of two pairs of ndka values, which moves the variance.
+    within = 2e-5 if (source, score) == (streamed, "ndka") else 1e-6
+    close(jaxauc.confidence_interval(x), stats.norm.interval(0.95, auc, np.sqrt(variance)), within)
     close(jaxauc.partial_auc(x, 0.1, standardized=False), raw)
     close(jaxauc.partial_auc(x, 0.1), standardized)
 
@@ -90,3 +92,26 @@ def test_precrec(reference_data, source):
     data = load(reference_data / "precrec_p10n10.csv")
     x = source(data["label"], data["score"])
     close([jaxauc.compute(x), jaxauc.compute(x, curve="PR")], [0.72, 0.7397716])
+
+
+@every_source
+def test_ptbxl(reference_data, source):
+    """The xresnet1d101 model of helme/ecg_ptbxl_benchmarking, with labels from PTB-XL."""
+    data = np.load(reference_data / "ptbxl_ecg.npz")
+    x = source(data["labels"], data["scores"], num_labels=71)
+    errors = (1e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
+    close(jaxauc.compute(x), 0.9254358590, errors[0])
+    close(jaxauc.average_precision(x), 0.3705829615, errors[1])
+
+
+@every_source
+def test_voxceleb(reference_data, source):
+    """From the R package DET, on VoxCeleb (Nagrani, Chung and Zisserman)."""
+    data = np.load(reference_data / "voxceleb_trials.npz")
+    x = source(np.tile(data["labels"][:, None], 3), data["scores"], num_labels=3)
+    errors = (1e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
+    close(jaxauc.compute(x, average=None), [0.9656619915, 0.9873795501, 0.9878271238], errors[0])
+    precisions = [0.9688960740, 0.9881119852, 0.9884594655]
+    close(jaxauc.average_precision(x, average=None), precisions, errors[0])
+    rates = [0.0967282293, 0.0568860635, 0.0556349643]
+    close(jaxauc.equal_error_rate(x, average=None), rates, errors[1])

@@ -30,8 +30,8 @@ def init(
     Args:
       num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
       thresholds: Use these finite thresholds, given in any order.
-      resolution: The size of the default grid: "high" (512 KiB a label, the default up to 64
-        labels) or "low" (32 KiB).
+      resolution: The size of the default grid: "high" (512 KiB a label, the default up to 128
+        labels), "medium" (128 KiB, up to 1,024) or "low" (32 KiB).
       num_labels: Labels and scores have shape `(..., num_labels)`.
       num_classes: Labels are integers of shape `(...)`, and scores have shape
         `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.

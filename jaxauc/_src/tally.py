@@ -3,7 +3,8 @@
 import dataclasses
 import enum
 import functools
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import chex
 import jax
@@ -13,17 +14,41 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 
 
+class Interior(NamedTuple):
+    """An estimate of how the rows lie within each bin of a tally.
+
+    Attributes:
+      tied: The chance that two rows of the bin have the same score.
+      lean: The chance that a positive of the bin is above a negative, less that of the reverse.
+      doubt: The share of the bin that is too crowded for the estimate to place.
+      row_weights: The rough weight of one positive and of one negative of the bin.
+      weights_vary: Whether they do among the positives and the negatives, each as `(labels, 1)`.
+      are_whole: Whether the counts were whole numbers, as `(labels, 1)`.
+    """
+
+    tied: Array
+    lean: Array
+    doubt: Array
+    row_weights: tuple[Array, Array]
+    weights_vary: tuple[Array, Array]
+    are_whole: Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Tally:
     """Bins from the top score down, as arrays of shape `(labels, bins)`.
 
     A threshold is the lowest score that its bin takes. The first is +inf. Thresholds may repeat,
-    and of the bins that share one, at most one has any mass.
+    and of the bins that share one, at most one has any mass. With no `interior`, each bin is read
+    as a tie. With one, `tie_reaches` takes n scores, and says whether a tie in each one's bin would
+    be at least that high, as `(labels, n)`.
     """
 
     thresholds: Array
     positives: Array
     negatives: Array
+    interior: Interior | None = None
+    tie_reaches: Callable[[Any], Array] | None = None
 
     def __post_init__(self) -> None:
         chex.assert_equal_shape([self.thresholds, self.positives, self.negatives])
@@ -35,10 +60,9 @@ class Tally:
 
 
 class Split(enum.Enum):
-    """What to do with a bin whose rows the counts place only in part."""
+    """What to do with a bin whose rows the counts place only in part, short of an estimate."""
 
     CERTAIN = "leave it whole"
-    ESTIMATED = "split it in the likeliest way"
     BEST = "put its positives as high, and its negatives as low, as the counts allow"
     WORST = "the reverse"
 
@@ -59,8 +83,14 @@ class Source(Protocol):
 
     def census(self) -> Census: ...
 
-    def tally(self, split: Split, *, pooled: bool = False) -> Tally:
+    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
         """The bins of each label or, when pooled, of all labels as one."""
+
+    def row_weights(self) -> tuple[Array, Array] | None:
+        """`Σw² / Σw` of the positives and the negatives, for each label or each of its bins.
+
+        It is 0 where it is not known, and None if every row weighs 1.
+        """
 
     def snap(self, thresholds: Array) -> Array:
         """Moves thresholds that a user gave into the bins whose counts should answer them."""

@@ -24,11 +24,14 @@ from jaxauc._src.numerics.backends import (
 from jaxauc._src.numerics.scans import number_runs
 from jaxauc._src.tally import Interval
 
-TOO_FEW_ROWS = "a variance needs more than one row of each class, and weights count as rows"
+TOO_FEW_ROWS = "a variance needs more than one row of each class"
 
 
 class Comparison(NamedTuple):
-    """The ROC AUC of model a less that of model b, its interval, and a two-sided test against 0."""
+    """The ROC AUC of model a less that of model b, its interval, and a two-sided test against 0.
+
+    Outside jit the p-value is a NumPy float64.
+    """
 
     difference: jax.Array
     interval: Interval
@@ -60,7 +63,8 @@ def compare(
     level = options.fraction("level", level, exclude=(0, 1))
     result, census = dispatch.host_first(_compare, inputs, as_array("scores_b", scores_b), level)
     causes.warn_if_nan(result, lambda: jax.device_get(census).explain(Task()) or TOO_FEW_ROWS)
-    return dispatch.to_device(result)
+    # A float32 cannot hold the p-value of a z above 13.
+    return dispatch.to_device(result)._replace(p_value=result.p_value[()])
 
 
 def _row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
@@ -87,8 +91,8 @@ def _compare(inputs: Inputs, scores_b: Array, level: Array) -> tuple[Comparison,
 
     gap = placements[0] - placements[1]
     difference = ratio((gap * positives).sum(), positives.sum())
-    variance = statistics.variance_of_mean(gap - difference, positives)
-    variance += statistics.variance_of_mean(gap - difference, negatives)
+    variance = statistics.variance_of_mean(gap - difference, statistics.influence(positives))
+    variance += statistics.variance_of_mean(gap - difference, statistics.influence(negatives))
     half = statistics.half_width(variance, level)
     z = ratio(difference, xp.sqrt(variance))
     interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)

@@ -30,6 +30,8 @@ class Exact:
     scores: Array
     positives: Array
     negatives: Array
+    # Σw² / Σw of the positives and of the negatives in each bin, if there were weights.
+    bin_weights: tuple[Array, Array] | None
     # What float64 leaves over of a 64-bit integer score.
     leftovers: Array | None
     invalid: Array
@@ -39,17 +41,20 @@ class Exact:
     def census(self) -> Census:
         return Census(self.positives.sum(-1), self.negatives.sum(-1), self.invalid)
 
+    def row_weights(self) -> tuple[Array, Array] | None:
+        return self.bin_weights
+
     def snap(self, thresholds: Array) -> Array:
         return thresholds
 
-    def tally(self, split: Split, *, pooled: bool = False) -> Tally:
+    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
         xp, positives, negatives = namespace(self.positives), self.positives, self.negatives
         scores = sorting.with_leftovers(self.scores, self.leftovers)
         if pooled and len(scores) > 1:
             weights = xp.concatenate([positives, negatives]).reshape(1, -1)
             positive = xp.arange(weights.size)[None] < positives.size
             both = xp.concatenate([scores, scores]).reshape(1, -1)
-            scores, positives, negatives = sorting.by_score(both, positive, weights > 0, weights)
+            scores, positives, negatives, _ = sorting.by_score(both, positive, weights > 0, weights)
         return Tally(sorting.as_thresholds(scores), positives, negatives)
 
 
@@ -105,6 +110,6 @@ def _exact(inputs: Inputs, *, task: Task, axis_name: Hashable | None) -> Exact:
     columns = sorting.sortable(batch.scores), batch.positive, batch.valid(), batch.weights
     columns = jax.tree.map(lambda x: x.reshape(-1, task.size).T, columns)
     columns, invalid = all_gather(columns, axis_name, axis=1), psum(invalid, axis_name)
-    scores, positives, negatives = sorting.by_score(*columns)
+    scores, positives, negatives, bin_weights = sorting.by_score(*columns)
     scores, leftovers = sorting.as_floats(scores)
-    return Exact(scores, positives, negatives, leftovers, invalid, task)
+    return Exact(scores, positives, negatives, bin_weights, leftovers, invalid, task)

@@ -4,7 +4,8 @@ The distinct scores run from the top down, in the type that they came in, each w
 and its negative mass. An empty bin comes first.
 """
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import chex
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, sum_runs
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, ratio, sum_runs
 from jaxauc._src.numerics.scans import number_runs, starts_of_runs
 
 
@@ -21,33 +22,50 @@ def sortable(scores: Array) -> Array:
     return scores.astype(np.float32) if scores.dtype.itemsize < 4 else scores
 
 
-def by_score(
-    scores: Array, positive: Any, valid: Array, weights: Any
-) -> tuple[Array, Array, Array]:
-    """Each label's distinct scores and their masses, from arrays of shape `(labels, rows)`."""
+class Bins(NamedTuple):
+    """The distinct scores and their masses and, with weights, `Σw² / Σw` of each class in each."""
+
+    scores: Array
+    positives: Array
+    negatives: Array
+    row_weights: tuple[Array, Array] | None = None
+
+
+def by_score(scores: Array, positive: Any, valid: Array, weights: Any) -> Bins:
+    """The bins of each label, from arrays of shape `(labels, rows)`."""
     chex.assert_equal_shape([scores, positive, valid])
     if isinstance(scores, jax.Array):
-        weights = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
-        return jax.vmap(_on_device)(scores, positive, weights)
+        amounts = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
+        bins = jax.vmap(_on_device)(scores, positive, amounts)
+        return bins._replace(row_weights=None) if weights is None else bins
 
-    tallies = []
+    each = []
     for label, keep in enumerate(valid):
         rows = (label,) if keep.all() else (label, keep)
         row_weights = None if weights is None else weights[rows].astype(np.float64, copy=False)
-        tallies.append(_on_host(scores[rows], positive[rows], row_weights))
-    distinct, positives, negatives = zip(*tallies, strict=True)
-    return _stack(distinct, "edge"), _stack(positives, "constant"), _stack(negatives, "constant")
+        each.append(_on_host(scores[rows], positive[rows], row_weights))
+    masses = jax.tree.map(lambda *rows: _stack(rows, "constant"), *(bins[1:] for bins in each))
+    return Bins(_stack(tuple(bins.scores for bins in each), "edge"), *masses)
+
+
+def _weighted_bins(
+    distinct: Array, by_class: tuple[Array, Array], add_up: Callable[[Array], Array]
+) -> Bins:
+    """`by_class` has each sorted row's weight as a positive and as a negative."""
+    masses, row_weights = [], []
+    for weights in by_class:
+        # In units of the heaviest, a square stays in range.
+        heaviest = weights.max(initial=0)
+        masses.append(add_up(weights))
+        row_weights.append(ratio(add_up(weights * ratio(weights, heaviest)), masses[-1]) * heaviest)
+    return Bins(distinct, masses[0], masses[1], (row_weights[0], row_weights[1]))
 
 
 def by_group(groups: Array, keys: Array, signed: Array) -> tuple[Array, ...]:
-    """Sorts rows by group and then key. Absent rows go, or on a device join the last group."""
-    present = signed != 0
+    """Sorts rows by group, and then by key."""
     if isinstance(groups, np.ndarray):
-        rows = groups[present], keys[present], signed[present]
-        order = np.lexsort((rows[1], rows[0]))
-        return tuple(column[order] for column in rows)
-    if groups.size:
-        groups = jnp.where(present, groups, groups.max(where=present, initial=groups.min()))
+        order = np.lexsort((keys, groups))
+        return groups[order], keys[order], signed[order]
     columns = [jnp.asarray(column) for column in (groups, keys, signed)]
     return tuple(lax.sort(columns, num_keys=2, is_stable=False))
 
@@ -81,16 +99,14 @@ def as_thresholds(scores: Array) -> Array:
     )
 
 
-def _stack(rows: tuple[np.ndarray, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
+def _stack(rows: tuple[Any, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
     if len(rows) == 1:
         return rows[0][None]
     length = max(map(len, rows))
     return np.stack([np.pad(row, (0, length - len(row)), padding) for row in rows])
 
 
-def _on_host(
-    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _on_host(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> Bins:
     if weights is None and scores.dtype in (np.float32, np.float64):
         scores, positive = _sort_with_labels(scores, positive)
     else:
@@ -98,16 +114,23 @@ def _on_host(
         scores, positive = scores[order], positive[order]
         weights = None if weights is None else weights[order]
     if not len(scores):
-        return np.full(1, _top(scores.dtype)), np.zeros(1), np.zeros(1)
+        empty = np.zeros(1)
+        return Bins(
+            np.full(1, _top(scores.dtype)),
+            empty,
+            empty,
+            None if weights is None else (empty, empty),
+        )
     # The first run is listed twice, which gives the empty bin.
     limits = np.flatnonzero(np.concatenate([[True], starts_of_runs(scores), [True]]))
     limits[1:] -= 1
     distinct = scores.take(limits[:-1])
     distinct[0] = _top(scores.dtype)
     if weights is not None:
-        p, n = (np.add.reduceat(weights * rows, limits[:-1]) for rows in (positive, ~positive))
-        p[0] = n[0] = 0
-        return distinct, p, n
+        by_class = weights * positive, weights * ~positive
+        return _weighted_bins(
+            distinct, by_class, lambda x: np.r_[0, np.add.reduceat(x, limits[1:-1])]
+        )
     # Differences of running counts are quicker than `reduceat` on short runs. From here on, time
     # goes mostly to memory, so counts are float32 for as long as that holds every sum of them.
     dtype = np.float32 if len(scores) <= 2**24 else np.float64
@@ -116,7 +139,7 @@ def _on_host(
     running = np.cumsum(running, out=running).take(limits)
     p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
     n -= p
-    return distinct, p, n
+    return Bins(distinct, p, n)
 
 
 def _top(dtype: np.dtype) -> np.number:
@@ -150,24 +173,23 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
     return scores, positive
 
 
-def _on_device(
-    scores: jax.Array, positive: jax.Array, weights: jax.Array
-) -> tuple[Array, Array, Array]:
+def _on_device(scores: jax.Array, positive: jax.Array, weights: jax.Array) -> Bins:
     """Rows of weight 0 are absent. The last score repeats, so that the length is static."""
     if scores.shape == (0,):
-        return jnp.full(1, _top(scores.dtype)), jnp.zeros(1, jnp.float32), jnp.zeros(1, jnp.float32)
+        empty = jnp.zeros(1, jnp.float32)
+        return Bins(jnp.full(1, _top(scores.dtype)), empty, empty, (empty, empty))
     present = weights > 0
     keys = _descending_keys(jnp.where(present, scores, 0))
     keys = jnp.where(present, keys, keys.max(where=present, initial=keys.min()))
     keys, signed = _sort_pairs(keys, jnp.where(positive, weights, -weights))
 
     run = number_runs(keys)
-    positives, negatives = (sum_runs(run, jnp.maximum(mass, 0)) for mass in (signed, -signed))
     distinct = jnp.broadcast_to(keys[-1], keys.shape).at[run].set(keys, indices_are_sorted=True)
     distinct = jnp.pad(
         _scores_of(distinct, scores.dtype), (1, 0), constant_values=_top(scores.dtype)
     )
-    return distinct, jnp.pad(positives, (1, 0)), jnp.pad(negatives, (1, 0))
+    by_class = jnp.maximum(signed, 0), jnp.maximum(-signed, 0)
+    return _weighted_bins(distinct, by_class, lambda x: jnp.pad(sum_runs(run, x), (1, 0)))
 
 
 def _descending_keys(scores: jax.Array) -> Any:

@@ -1,17 +1,16 @@
 """The default grid's key: a monotone integer made from the bits of a float32.
 
-The numbers in `HIGH` and `LOW` are part of the stored format.
+The numbers in `HIGH`, `MEDIUM` and `LOW` are part of the stored format.
 """
 
 import dataclasses
 import functools
+import operator
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from jaxauc._src.numerics.backends import from_ordinal, ordinal
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, repeat
 
 
 def _power_of_two(exponent: int) -> int:
@@ -62,45 +61,45 @@ class Key:
     def bins(self) -> int:
         return ((self.zero + self._positive_keys) >> self.part_bits) + 1
 
-    def __call__(self, scores: jax.Array) -> jax.Array:
+    def __call__(self, scores: Array) -> Array:
         """The key of each float32 score, as uint32."""
-        return self._of_ordinal(ordinal(scores)).astype(jnp.uint32)
+        return self._of_ordinal(ordinal(scores)).astype(np.uint32)
 
-    def lowest_score(self, keys: jax.Array) -> jax.Array:
+    def lowest_score(self, keys: Array) -> Array:
         """The lowest float32 whose key reaches each of `keys`, or +inf. It is found bit by bit."""
+        xp = namespace(keys)
 
-        def descend(step: jax.Array, found: jax.Array) -> jax.Array:
+        def descend(step: Array, found: Array) -> Array:
             # Three strides of 2**30 come first, as the ordinals span nearly 2**32.
-            stride = jnp.int32(2**30) >> jnp.maximum(step - 2, 0).astype(jnp.int32)
-            lower = jnp.where(found < stride - _INFINITY, -_INFINITY, found - stride)
-            return jnp.where(self._of_ordinal(lower) >= keys, lower, found)
+            stride = np.int32(2**30) >> xp.maximum(step - 2, 0).astype(np.int32)
+            lower = xp.maximum(found, stride - _INFINITY) - stride
+            return xp.where(self._of_ordinal(lower) >= keys, lower, found)
 
-        return from_ordinal(lax.fori_loop(0, 33, descend, lax.full_like(keys, _INFINITY)))
+        return from_ordinal(repeat(33, descend, keys * 0 + _INFINITY))
 
-    def _of_ordinal(self, number: jax.Array) -> jax.Array:
+    def _of_ordinal(self, number: Array) -> Array:
+        xp = namespace(number)
         # `~number` is the magnitude less one float, so negative bins too include their lower edge.
-        bits = jnp.where(number < 0, ~number, number)
-        size = lax.bitcast_convert_type(bits, jnp.float32)
+        bits = xp.where(number < 0, ~number, number)
+        size = bits.view(np.float32)
         steps = (
             self._rise(bits, self.magnitude)
-            + self._fall(lax.bitcast_convert_type(1 - size, jnp.int32), self.below_one)
-            + self._rise(lax.bitcast_convert_type(size - 1, jnp.int32), self.above_one)
-            + _clip(bits - (_HALF - self.near_half), 0, 2 * self.near_half)
+            + self._fall((1 - size).view(np.int32), self.below_one)
+            + self._rise((size - 1).view(np.int32), self.above_one)
+            + (bits - (_HALF - self.near_half)).clip(0, 2 * self.near_half)
         )
         negative = self.zero - 1 - ((steps + self._rise(bits, self.negative)) >> 1)
-        return jnp.where(
-            number < 0, jnp.where(number <= -_INFINITY, 0, negative), self.zero + steps
-        )
+        return xp.where(number < 0, xp.where(number <= -_INFINITY, 0, negative), self.zero + steps)
 
-    def _rise(self, bits: jax.Array, runs: tuple[Run, ...]) -> jax.Array:
+    def _rise(self, bits: Array, runs: tuple[Run, ...]) -> Array:
         """Keys from the start of the runs up to a float. The bits of a negative float give 0."""
-        terms = ((_clip(bits, lo, hi) - lo) >> shift for lo, hi, shift in self._spans(runs))
-        return functools.reduce(jnp.add, terms)
+        terms = ((bits.clip(lo, hi) - lo) >> shift for lo, hi, shift in self._spans(runs))
+        return functools.reduce(operator.add, terms)
 
-    def _fall(self, bits: jax.Array, runs: tuple[Run, ...]) -> jax.Array:
+    def _fall(self, bits: Array, runs: tuple[Run, ...]) -> Array:
         """Keys from the end of the runs down to a float."""
-        terms = ((hi - _clip(bits, lo, hi)) >> shift for lo, hi, shift in self._spans(runs))
-        return functools.reduce(jnp.add, terms)
+        terms = ((hi - bits.clip(lo, hi)) >> shift for lo, hi, shift in self._spans(runs))
+        return functools.reduce(operator.add, terms)
 
     def _spans(self, runs: tuple[Run, ...]) -> list[tuple[int, int, int]]:
         """The first and last bits of each run, and log2 of the floats that share a key there."""
@@ -117,10 +116,6 @@ class Key:
         return self._length(self.magnitude + self.below_one + self.above_one) + 2 * self.near_half
 
 
-def _clip(x: jax.Array, low: int, high: int) -> jax.Array:
-    return lax.clamp(jnp.int32(low), x, jnp.int32(high))
-
-
 HIGH = Key(
     part_bits=8,
     magnitude=(
@@ -134,6 +129,22 @@ HIGH = Key(
     above_one=(Run(-24, -6, 3),),
     near_half=4096,
     negative=(Run(0, 20, 7),),
+)
+
+MEDIUM = Key(
+    part_bits=7,
+    magnitude=(
+        Run(-127, -23, 0),
+        Run(-23, -8, 4),
+        Run(-8, -1, 6),
+        Run(0, 8, 6),
+        Run(8, 24, 4),
+        Run(24, 128, -1),
+    ),
+    below_one=(Run(-25, -8, 3), Run(-8, -1, 6)),
+    above_one=(Run(-24, -6, 2),),
+    near_half=1024,
+    negative=(Run(0, 8, 6),),
 )
 
 LOW = Key(

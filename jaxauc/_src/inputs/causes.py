@@ -20,6 +20,10 @@ class NaNWarning(UserWarning):
     """A reader that was called outside jit gave NaN. The message says why."""
 
 
+class CrowdingWarning(UserWarning):
+    """Scores crowd so closely that the grid leaves a result open by more than 0.01."""
+
+
 class Cause(enum.IntEnum):
     """The values are part of the stored format. `Layout` says which of them a state keeps."""
 
@@ -64,7 +68,19 @@ _TOO_HEAVY = (
     "the rows add up to more than a float32 holds",
     "are the weights huge, or is the running state passed through `psum` at every step?",
 )
-_EMPTY = "there are no rows (none was added, or all were masked, weighed 0 or have decayed away)"
+_TOO_LIGHT = (
+    "a class weighs so little that its sums underflow",
+    "multiply all the weights by one large number",
+)
+_EMPTY = "there are no rows (none was added, or all were masked, weighed nothing or decayed away)"
+
+
+def least_mass(like: Array) -> float:
+    """The lightest class whose sums can be trusted: 2**-100 in float32.
+
+    Sums underflow 26 octaves further down, light rows and bins first, which would skew a result.
+    """
+    return float(np.finfo(like.dtype).tiny) * 2.0**26
 
 
 class Census(NamedTuple):
@@ -83,8 +99,12 @@ class Census(NamedTuple):
     other_sum: Array | float = 0.0
 
     def is_sound(self) -> Array:
-        """For each label, whether no row was invalid and no sum has overflowed."""
-        return (self.invalid == 0).all(-1) & ~self._too_heavy()
+        """For each label, whether no row was invalid and no sum has left the range of floats."""
+        return (self.invalid == 0).all(-1) & ~self._too_heavy() & ~self._too_light()
+
+    def _too_light(self) -> Array:
+        p, n = ((mass > 0) & (mass < least_mass(mass)) for mass in (self.positives, self.negatives))
+        return p | n
 
     def _too_heavy(self) -> Array:
         return ~(self.positives + self.negatives + self.other_sum < np.inf)
@@ -99,8 +119,9 @@ class Census(NamedTuple):
             shared = task.kind == "classes" or cause is Cause.DECAY_FACTOR
             if count := np.ceil(counts.max() if shared else counts.sum()):
                 found.append(f"{count:,.0f} {cause.what}{_for_labels(counts > 0)} ({cause.advice})")
-        if too_heavy.any():
-            found.append(f"{_TOO_HEAVY[0]}{_for_labels(too_heavy)} ({_TOO_HEAVY[1]})")
+        for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (self._too_light(), _TOO_LIGHT):
+            if flags.any():
+                found.append(f"{what}{_for_labels(flags)} ({advice})")
         if not (found or self.positives.any() or self.negatives.any()):
             return _EMPTY
         if needs_both_classes:

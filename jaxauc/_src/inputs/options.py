@@ -12,7 +12,8 @@ from jaxauc._src.numerics.dispatch import is_traced
 
 Average: TypeAlias = Literal["macro", "weighted", "micro", None]
 Curve: TypeAlias = Literal["ROC", "PR"]
-Resolution: TypeAlias = Literal["high", "low"]
+Goal: TypeAlias = Literal["precision", "f1"]
+Resolution: TypeAlias = Literal["high", "medium", "low"]
 SummationMethod: TypeAlias = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
 ]
@@ -70,14 +71,14 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
 
 
 def fraction(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> Array:
-    """A scalar in [0, 1]. The range of a traced one is left for the caller to check."""
+    """A float scalar in [0, 1]. The range of a traced one is left for the caller to check."""
     array = as_array(name, value)
     if array.ndim:
         raise ValueError(f"{name} must be a scalar; got shape {array.shape}.")
     if is_traced(array):
-        return array
+        return array if array.dtype == np.float64 else array.astype(np.float32)
     number = float(jax.device_get(array))
     if not 0 <= number <= 1 or number in exclude:
         interval = f"{'(' if 0 in exclude else '['}0, 1{')' if 1 in exclude else ']'}"
         raise ValueError(f"{name} must lie in {interval}; got {number}.")
-    return np.asarray(number)
+    return np.asarray(number, np.float32 if array.dtype == np.float32 else np.float64)

@@ -3,8 +3,10 @@
 Code that is written with these, and with `namespace`, serves both without asking which it has.
 """
 
+import functools
 import math
 import statistics
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
@@ -78,6 +80,13 @@ def running_max(x: Array) -> Array:
     if isinstance(x, np.ndarray):
         return np.maximum.accumulate(x, axis=-1)
     return lax.cummax(x, x.ndim - 1)
+
+
+def repeat(times: int, step: Callable[[Any, Any], Any], start: Array) -> Array:
+    """`lax.fori_loop` from 0, or its like on the host."""
+    if isinstance(start, jax.Array):
+        return lax.fori_loop(0, times, step, start)
+    return functools.reduce(lambda x, turn: step(turn, x), np.arange(times), start)
 
 
 def search_rows(ascending: Array, values: Array, side: Literal["left", "right"]) -> Array:

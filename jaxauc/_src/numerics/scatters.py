@@ -21,6 +21,19 @@ def is_known(size: int) -> bool:
     return not jax.export.is_symbolic_dim(size)
 
 
+def fusion_barrier(x: jax.typing.ArrayLike, *, before_gather: bool = False) -> jax.Array:
+    """On a CPU, a scatter that does nothing, or `x` is computed again for each use. For speed only.
+
+    In JAX 0.10, that backend fuses straight through `lax.optimization_barrier`.
+    """
+    x = jnp.asarray(x)
+    if not is_known(x.size) or not x.size:
+        return x
+    # With one index it becomes the update of a slice, which is quicker, but a gather fuses with it.
+    first = (np.zeros(2, np.int32) if before_gather else 0,) * x.ndim
+    return lax.platform_dependent(x, cpu=lambda x: x.at[first].add(0), default=lambda x: x)
+
+
 def scatter_add(table: jax.Array, places: Sequence[jax.Array], amounts: jax.Array) -> jax.Array:
     """Adds each amount to a flat table, once for each array of `places`.
 

@@ -29,11 +29,17 @@ def placements(positives: Array, negatives: Array) -> tuple[Array, Array]:
     return 1 - share_above(negatives), share_above(positives)
 
 
-def variance_of_mean(deviations: Array, mass: Array) -> Array:
-    """The variance of the mean of rows with these frequencies, or NaN for one row or less."""
-    num_rows = mass.sum(-1)
-    variance = ratio(ratio((mass * deviations**2).sum(-1), num_rows), num_rows - 1)
-    return namespace(mass).where(num_rows > 1, variance, np.nan)
+def influence(mass: Array, row_weight: Array | float = 1.0) -> Array:
+    """Each bin's `Σw²` over the square of the total weight. `row_weight` is its `Σw² / Σw`."""
+    total = mass.sum(-1, keepdims=True)
+    return ratio(mass, total) * (row_weight / namespace(mass).where(total > 0, total, 1))
+
+
+def variance_of_mean(deviations: Array, influences: Array) -> Array:
+    """The variance of a weighted mean, or NaN for one row or less."""
+    per_row = influences.sum(-1)  # One over the effective number of rows.
+    variance = ratio((influences * deviations**2).sum(-1), 1 - per_row).clip(0)
+    return namespace(influences).where((per_row > 0) & (per_row < 0.9999), variance, np.nan)
 
 
 def half_width(variance: Array, level: Array) -> Array:

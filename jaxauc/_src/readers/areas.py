@@ -11,10 +11,13 @@ from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_before
-from jaxauc._src.readers import reading
-from jaxauc._src.readers.averaging import summarise
+from jaxauc._src.readers import crowding, reading
+from jaxauc._src.readers.averaging import estimated
+from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.halves import halved
+from jaxauc._src.readers.points import precision
 from jaxauc._src.readers.reading import Readable
-from jaxauc._src.tally import Source, Split, Tally
+from jaxauc._src.tally import Source, Tally
 
 
 def compute(
@@ -40,7 +43,10 @@ def compute(
       The area. It is NaN after an invalid row, with no positives, or for ROC with no negatives.
     """
     curve = check_options(curve, summation_method, average)
-    area = reading.read(_compute, x, curve=curve, method=summation_method, average=average)
+    one_sided = summation_method in ("minoring", "majoring")
+    area = reading.read(
+        _compute, x, certain=one_sided, curve=curve, method=summation_method, average=average
+    )
     return to_device(area)
 
 
@@ -55,34 +61,41 @@ def check_options(
     return options.curve_name(curve)
 
 
-def macro_roc_auc(source: Source) -> Array:
-    return _compute(source, curve="ROC", method="interpolation", average="macro")
+def quiet_roc_auc(x: Readable) -> Array:
+    """What `compute(x)` gives, with no warning."""
+    defaults = {"curve": "ROC", "method": "careful_interpolation", "average": "macro"}
+    return reading.evaluate_tally(_compute, x, certain=False, **defaults).result
 
 
-def _compute(source: Source, *, curve: Curve, method: SummationMethod, average: Average) -> Array:
-    one_sided = method in ("minoring", "majoring")
-    tally = source.tally(Split.CERTAIN if one_sided else Split.ESTIMATED, pooled=average == "micro")
+def _compute(
+    source: Source, tally: Tally, *, curve: Curve, method: SummationMethod, average: Average
+) -> Estimated:
     if curve == "ROC":
-        area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method, 0.5))
+        area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
+        return estimated(source, tally, area, crowding.of_pairs(tally), average=average)
+    area = _pr_area(halved(tally, keep_whole=False), method)
+    return estimated(source, tally, area, _pr_margin(tally), average=average, needs_negatives=False)
+
+
+def over_positives(tally: Tally, values: Array) -> Array:
+    """The mean over the positives of their bins' values, kept within [0, 1] against rounding."""
+    total = tally.totals[0]
+    # Scaled by a power of two, so that products of tiny weights do not underflow.
+    scale = namespace(total).where(total < 2.0**-40, 2.0**60, 1).astype(total.dtype)
+    return ratio((tally.positives * scale * values).sum(-1), (total * scale)[:, 0]).clip(0, 1)
+
+
+def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
+    """`1 - Σ p (F + (1 - tie) n) / (P N)`: a pair that shares a bin counts as `tie`.
+
+    By default that is a half, and as much more as the bin leans.
+    """
+    if tie is not None or tally.interior is None:
+        in_order: Array | float = 0.5 if tie is None else tie
     else:
-        area = _pr_area(tally, method)
-    return summarise(source, tally, area, average=average, needs_negatives=curve == "ROC")
-
-
-def over_positives(tally: Tally, sums: Array) -> Array:
-    """`Σ sums / P`, kept within [0, 1] against rounding."""
-    return ratio(sums.sum(-1), tally.totals[0][:, 0]).clip(0, 1)
-
-
-def roc_area(tally: Tally, *, tie: float) -> Array:
-    """`1 - Σ p (F + (1 - tie) n) / (P N)`: a pair that shares a bin counts as `tie`."""
-    outranking = sum_before(tally.negatives) + (1 - tie) * tally.negatives
-    return 1 - over_positives(tally, tally.positives * ratio(outranking, tally.totals[1]))
-
-
-def precision(tp: Array, fp: Array) -> Array:
-    """`tp / (tp + fp)`, and 1 when no row is predicted positive."""
-    return namespace(tp).where(fp == 0, 1, ratio(tp, tp + fp))
+        in_order = (1 + tally.interior.lean) / 2
+    outranking = sum_before(tally.negatives) + (1 - in_order) * tally.negatives
+    return 1 - over_positives(tally, ratio(outranking, tally.totals[1]))
 
 
 def log_growth(step: Array, start: Array) -> Array:
@@ -98,12 +111,12 @@ def _pr_area(tally: Tally, method: SummationMethod) -> Array:
         # Across a bin, true positives grow in step with predicted positives.
         slope = ratio(p, p + n)
         intercept = tp * ratio(n, p + n) - fp * slope
-        return over_positives(tally, slope * (p + intercept * log_growth(p + n, tp + fp)))
+        return over_positives(tally, slope + ratio(intercept * log_growth(p + n, tp + fp), p + n))
     xp = namespace(p)
     ends = precision(tp, fp), precision(tp + p, fp + n)
     if method == "trapezoidal":
-        return over_positives(tally, p * (ends[0] + ends[1]) / 2)
-    return over_positives(tally, p * (xp.minimum if method == "minoring" else xp.maximum)(*ends))
+        return over_positives(tally, (ends[0] + ends[1]) / 2)
+    return over_positives(tally, (xp.minimum if method == "minoring" else xp.maximum)(*ends))
 
 
 def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
@@ -125,17 +138,38 @@ def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
     return to_device(reading.read(_average_precision, x, average=average))
 
 
-def _average_precision(source: Source, *, average: Average) -> Array:
-    tally = source.tally(Split.ESTIMATED, pooled=average == "micro")
-    area = stepped_area(tally, tied_negatives=tally.negatives)
-    return summarise(source, tally, area, average=average, needs_negatives=False)
+def _average_precision(source: Source, tally: Tally, *, average: Average) -> Estimated:
+    area = mean_precision(tally)
+    return estimated(source, tally, area, _pr_margin(tally), average=average, needs_negatives=False)
 
 
-def stepped_area(tally: Tally, *, tied_negatives: Array | float) -> Array:
-    """`Σ p (T + p) / (T + p + F + tied_negatives) / P`."""
-    p = tally.positives
-    fp = sum_before(tally.negatives) + tied_negatives
-    return over_positives(tally, p * precision(sum_before(p) + p, fp))
+def mean_precision(tally: Tally) -> Array:
+    """The average precision: as for ties in each bin's tied share, and else in random order."""
+    p, n = tally.positives, tally.negatives
+    tp, fp = sum_before(p), sum_before(n)
+    as_a_tie = precision(tp + p, fp + n)
+    if tally.interior is None:
+        return over_positives(tally, as_a_tie)
+    xp, (tied, lean, _, row_weights, *_) = namespace(p), tally.interior
+    # A positive has itself and about half of the others at or above it. Two points, a standard
+    # deviation to either side of that, give the mean over its places.
+    own, one_negative = xp.minimum(row_weights[0], p), xp.minimum(row_weights[1], n)
+    tp, fp = tp + (p + own) / 2, fp + n * (1 - lean) / 2
+    more_tp = p * xp.sqrt((1 - ratio(own, p) ** 2).clip(0) / 12)
+    more_fp = n * (1 - xp.abs(lean)) * xp.sqrt((1 + 2 * ratio(one_negative, n)) / 12)
+    spread = precision(tp - more_tp, (fp - more_fp).clip(0)) + precision(tp + more_tp, fp + more_fp)
+    return over_positives(
+        tally, xp.where(tied == 1, as_a_tie, tied * as_a_tie + (1 - tied) * spread / 2)
+    )
+
+
+def _pr_margin(tally: Tally) -> Array | None:
+    """Half of what the precision of crowded positives gains if they pass their bins' negatives."""
+    if tally.interior is None:
+        return None
+    tp, fp = sum_before(tally.positives) + tally.positives, sum_before(tally.negatives)
+    gain = precision(tp, fp) - precision(tp, fp + tally.negatives)
+    return over_positives(tally, tally.interior.doubt * gain) / 2
 
 
 def partial_auc(
@@ -159,16 +193,23 @@ def partial_auc(
     return to_device(area)
 
 
-def _partial_auc(source: Source, max_fpr: Array, *, standardized: bool, average: Average) -> Array:
-    tally = source.tally(Split.ESTIMATED, pooled=average == "micro")
+def _partial_auc(
+    source: Source, tally: Tally, max_fpr: Array, *, standardized: bool, average: Average
+) -> Estimated:
+    tally = halved(tally, keep_whole=False)
     xp, negatives = namespace(tally.positives), tally.totals[1]
     max_fpr = max_fpr.astype(negatives.dtype)
     # A bin's positives arrive evenly over its width. Each adds the room that is left after it.
     room = xp.maximum(max_fpr - ratio(sum_before(tally.negatives), negatives), 0)
     width = ratio(tally.negatives, negatives)
     mean_room = xp.where(width <= room, room - width / 2, room * ratio(room, width) / 2)
-    mean_tpr = over_positives(tally, tally.positives * ratio(mean_room, max_fpr))
+    mean_tpr = over_positives(tally, ratio(mean_room, max_fpr))
     chance = max_fpr / 2
     area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr
     area = xp.where((max_fpr > 0) & (max_fpr <= 1), area, np.nan)
-    return summarise(source, tally, area, average=average, needs_negatives=True)
+    margin = None
+    if tally.interior is not None:
+        # Each half of a bin could trade places with the other.
+        unordered = over_positives(tally, tally.interior.doubt * xp.minimum(width, room))
+        margin = ratio(unordered, 2 * max_fpr * (1 - chance)) if standardized else unordered
+    return estimated(source, tally, area, margin, average=average)

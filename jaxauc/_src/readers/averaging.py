@@ -1,11 +1,14 @@
 """From a value for each label to what a reader returns."""
 
+import functools
+
 import numpy as np
 
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Average
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.statistics import mean_of_defined
+from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.tally import Source, Tally
 
 
@@ -34,3 +37,19 @@ def summarise(
         return per_label(source, values, defined & sound)
     weights = positives if average == "weighted" else None
     return mean_of_defined(values, defined & sound.all(), weights)
+
+
+def estimated(
+    source: Source,
+    tally: Tally,
+    values: Array,
+    margins: Array | None,
+    *,
+    average: Average,
+    needs_negatives: bool = True,
+) -> Estimated:
+    """`summarise` of each label's value, and of how far off it could be."""
+    over_labels = functools.partial(
+        summarise, source, tally, average=average, needs_negatives=needs_negatives
+    )
+    return Estimated(over_labels(values), None if margins is None else over_labels(margins))

@@ -2,11 +2,15 @@
 
 import functools
 
+import jax.numpy as jnp
+
 from jaxauc._src.inputs.options import Average, Curve
-from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_before
 from jaxauc._src.readers import areas, averaging, reading
+from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.points import precision
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Interval, Source, Split, Tally
 
@@ -37,16 +41,12 @@ def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> 
     return Interval(*to_device(reading.read(_bounds, x, curve=curve, average=average)))
 
 
-def _bounds(source: Source, *, curve: Curve, average: Average) -> tuple[Array, Array]:
+def _bounds(source: Source, reported: Tally, *, curve: Curve, average: Average) -> Estimated:
     roc, pooled = curve == "ROC", average == "micro"
     summarise = functools.partial(averaging.summarise, source, average=average, needs_negatives=roc)
+    value = summarise(reported, areas.roc_area(reported) if roc else areas.mean_precision(reported))
     if not source.binned:
-        tally = source.tally(Split.CERTAIN, pooled=pooled)
-        if roc:
-            value = summarise(tally, areas.roc_area(tally, tie=0.5))
-        else:
-            value = summarise(tally, areas.stepped_area(tally, tied_negatives=tally.negatives))
-        return value, value
+        return Estimated((value, value), None)
 
     if roc:
         worst, best = (source.tally(split, pooled=pooled) for split in (Split.WORST, Split.BEST))
@@ -55,13 +55,18 @@ def _bounds(source: Source, *, curve: Curve, average: Average) -> tuple[Array, A
     else:
         # No extreme splits: moving positives up can lower the average precision, by breaking ties.
         tally = source.tally(Split.CERTAIN, pooled=pooled)
-        lower = summarise(tally, _least_precision(tally))
-        upper = summarise(tally, areas.stepped_area(tally, tied_negatives=0))
-    return (lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)
+        lower, upper = (summarise(tally, end) for end in _precision_range(tally))
+    # The counts alone hold the exact value. An estimate can stray a little past what they allow.
+    lower, upper = jnp.minimum(lower, value), jnp.maximum(upper, value)
+    return Estimated(((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)), None)
 
 
-def _least_precision(tally: Tally) -> Array:
-    """`Σ [p - (F + n) log(1 + p / (T + F + n))] / P`: a bin's positives follow its negatives."""
-    p = tally.positives
-    fp = sum_before(tally.negatives) + tally.negatives
-    return areas.over_positives(tally, p - fp * areas.log_growth(p, sum_before(p) + fp))
+def _precision_range(tally: Tally) -> tuple[Array, Array]:
+    """The average precision if each bin's positives follow its negatives, and if they lead, tied.
+
+    These are `Σ [p - (F + n) log(1 + p / (T + F + n))] / P` and `Σ p (T + p) / (T + p + F) / P`.
+    """
+    p, tp, fp = tally.positives, sum_before(tally.positives), sum_before(tally.negatives)
+    passed = fp + tally.negatives
+    least = 1 - ratio(passed * areas.log_growth(p, tp + passed), p)
+    return areas.over_positives(tally, least), areas.over_positives(tally, precision(tp + p, fp))

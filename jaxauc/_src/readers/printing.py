@@ -41,9 +41,9 @@ def _contents(x: Readable) -> list[str]:
 
 def _figures(x: Readable) -> list[str]:
     if isinstance(reading.source_of(x), Losses):
-        name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x, needs_tally=False))
+        name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x))
     else:
-        name, figure = "auc", float(reading.evaluate(areas.macro_roc_auc, x))
+        name, figure = "auc", float(areas.quiet_roc_auc(x))
     census = jax.device_get(reading.census_of(x))
     counted = {field: getattr(census, field) for field in ("positives", "negatives", "invalid")}
     totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in counted.items()]

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 
 from jaxauc._src.exact.exact import Exact
+from jaxauc._src.grids.estimate import Estimate
 from jaxauc._src.inputs import causes
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.numerics import dispatch
+from jaxauc._src.readers import crowding
 from jaxauc._src.state.auc import Counts
 from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
@@ -22,6 +24,11 @@ Result = TypeVar("Result")
 def source_of(x: Readable) -> Sums | Exact:
     if isinstance(x, State):
         return unpack(x)
+    if not isinstance(x, Exact):
+        raise TypeError(
+            f"Expected a State or the result of `exact`; got {type(x).__name__}. To score arrays, "
+            "pass `jaxauc.exact(labels, scores)`."
+        )
     if x.positives.ndim != 2:
         raise ValueError(
             f"Expected one exact result; got a stacked one, of shape {x.positives.shape}. Read "
@@ -31,17 +38,30 @@ def source_of(x: Readable) -> Sums | Exact:
 
 
 @functools.cache
-def _over_readable(reader: Callable[..., Any], needs_tally: bool) -> Callable[..., Any]:
+def _over_source(reader: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reader)
     def wrapper(x: Readable, *arguments: Any, **options: Any) -> Any:
-        source = source_of(x)
-        if needs_tally and not isinstance(source, Counts | Exact):
-            raise ValueError(
-                f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state "
-                "with `jaxauc.log_loss`."
-            )
-        return reader(source, *arguments, **options)
+        return reader(source_of(x), *arguments, **options)
 
+    return wrapper
+
+
+@functools.cache
+def _over_tally(reader: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(
+        source: Any,
+        estimate: Estimate | None,
+        *arguments: Any,
+        pooled: bool,
+        options: tuple[Any, ...],
+    ) -> Any:
+        if estimate is None:
+            tally = source.tally(pooled=pooled)
+        else:
+            tally = source.estimated_tally(estimate, pooled=pooled)
+        return reader(source, tally, *arguments, **dict(options))
+
+    wrapper.__name__ = reader.__name__
     return wrapper
 
 
@@ -49,35 +69,49 @@ def runs_on_host(x: Readable) -> bool:
     return isinstance(x, Exact) and dispatch.is_on_host(x)
 
 
-def evaluate(
-    reader: Callable[..., Result],
-    x: Readable,
-    *arguments: Any,
-    needs_tally: bool = True,
-    **options: Any,
-) -> Result:
-    """Calls a function of a `Source`: in NumPy for a result that is on the host, else compiled."""
-    if not isinstance(x, Readable):
-        raise TypeError(
-            f"Expected a State or the result of `exact`; got {type(x).__name__}. To score arrays, "
-            "pass `jaxauc.exact(labels, scores)`."
-        )
-    function = _over_readable(reader, needs_tally)
+def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **options: Any) -> Result:
+    """Calls a function of a source: in NumPy for a result that is on the host, else compiled."""
+    source_of(x)
+    function = _over_source(reader)
     if runs_on_host(x):
         return dispatch.host_first(function, x, *arguments, **options)
     return dispatch.compiled_once(function)(x, *dispatch.to_device(arguments), **options)
 
 
-def read(
-    reader: Callable[..., Result], x: Readable, *arguments: Any, cause: str = "", **options: Any
+def evaluate_tally(
+    reader: Callable[..., Result],
+    x: Readable,
+    *arguments: Any,
+    certain: bool = False,
+    **options: Any,
 ) -> Result:
-    """`evaluate`, with a warning if the result is NaN. `cause` is the reader's own reason."""
-    result = evaluate(reader, x, *arguments, **options)
+    """Calls a function of a source and its tally, which is pooled for `average="micro"`."""
+    source, pooled = source_of(x), options.get("average") == "micro"
+    if not isinstance(source, Counts | Exact):
+        raise ValueError(
+            f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state with "
+            "`jaxauc.log_loss`."
+        )
+    estimate = None if certain or isinstance(source, Exact) else source.estimate(pooled=pooled)
+    static = {"pooled": pooled, "options": tuple(options.items())}
+    return evaluate(_over_tally(reader), x, estimate, *arguments, **static)
+
+
+def read(
+    reader: Callable[..., Any], x: Readable, *arguments: Any, cause: str = "", **options: Any
+) -> Any:
+    """`evaluate_tally`, with a warning for a result that is open, or NaN for the given `cause`."""
+    result, margin = evaluate_tally(reader, x, *arguments, **options)
+    crowding.warn_if_open(margin)
+    return warn_if_nan(result, x, cause)
+
+
+def warn_if_nan(result: Result, x: Readable, cause: str = "") -> Result:
     return causes.warn_if_nan(result, lambda: explain(x) or cause)
 
 
 def census_of(x: Readable) -> Census:
-    return evaluate(_census, x, needs_tally=False)
+    return evaluate(_census, x)
 
 
 def _census(source: Sums | Exact) -> Census:

@@ -33,7 +33,7 @@ def totals(x: Readable) -> Totals:
       >>> [int(total) for total in jaxauc.totals(state)]
       [2, 1, 1]
     """
-    return dispatch.to_device(reading.evaluate(_totals, x, needs_tally=False))
+    return dispatch.to_device(reading.evaluate(_totals, x))
 
 
 def _totals(source: Sums | Exact) -> Totals:

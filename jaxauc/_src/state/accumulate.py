@@ -20,8 +20,8 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
     """The store with a batch added, from every device along `axis_name`."""
     batch, layout = batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
     places = [layout.place(layout.route(slot, batch)) for slot in layout.slots_of(spec.bins(batch))]
-    store = add_histogram(layout, store, batch, places, axis_name)
-    return add_side_sums(spec, store, batch, axis_name)
+    store = add_side_sums(spec, store, batch, axis_name)
+    return add_histogram(layout, store, batch, places, axis_name)
 
 
 def batch_of(spec: Spec, aligned: Inputs) -> Batch:
@@ -64,10 +64,15 @@ def add_histogram(
 
 
 def add_side_sums(spec: Spec, store: Limbs, batch: Batch, axis_name: Hashable | None) -> Limbs:
-    by_row = spec.side_sums(batch)
-    if not by_row:
+    totals = spec.side_sums(batch)
+    if not totals:
         return store
-    places = jnp.stack([spec.layout.places_of(which) for which in by_row], 1)
-    totals = (scatters.column_totals(values) for values in by_row.values())
-    addend = jax.tree.map(lambda *columns: jnp.stack(columns, 1), *totals)
+    places = jnp.stack([spec.layout.places_of(which) for which in totals], 1)
+    index = jnp.arange(places.size, dtype=jnp.int32).reshape(places.shape)
+
+    def by_place(*columns: jax.Array) -> jax.Array:
+        # A scatter, so that a sharded label axis in the batch does not spread to the state.
+        return scatters.histogram([index], jnp.stack(columns, 1), index.size).reshape(index.shape)
+
+    addend = jax.tree.map(by_place, *totals.values())
     return stores.add_at(store, places, psum(addend, axis_name))

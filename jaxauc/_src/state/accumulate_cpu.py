@@ -46,6 +46,7 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
 def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | None) -> Limbs:
     batch, layout = accumulate.batch_of(spec, aligned), spec.layout
     places = _places(layout, layout.slots_of(spec.bins(batch)), batch)
+    store = accumulate.add_side_sums(spec, store, batch, axis_name)
     num_rows = shapes.count_rows(batch.scores)
     # Inside `shard_map`, both limbs must depend on the batch, so that they vary over the same axes.
     can_add_in_place = axis_name is None and not dispatch.under_manual_axes()
@@ -60,27 +61,21 @@ def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | 
         store = _add_in_place(layout, front, batch, places, accumulate.amounts_of(batch)), back
     else:
         store = accumulate.add_histogram(layout, store, batch, places, axis_name)
-    return accumulate.add_side_sums(spec, store, batch, axis_name)
+    return store
 
 
 def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[jax.Array]:
     """Each row's place in each table. Two slots are routed together, as the halves of one word."""
     if len(slots) == 2:
         chex.assert_scalar_in(2 * layout.width, 0, 2**16)
-        word = _fusion_barrier(layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001))
+        word = scatters.fusion_barrier(
+            layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001)
+        )
         routed = [word >> 16, word & 0xFFFF]
     else:
         routed = [layout.route(slot, batch) for slot in slots]
     # The places are written to memory, so narrow ones are faster.
     return [layout.place(x, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
-
-
-def _fusion_barrier(word: jax.Array) -> jax.Array:
-    """A scatter that does nothing. Without it the key is computed once for each table.
-
-    In JAX 0.10, the CPU backend fuses straight through `lax.optimization_barrier`.
-    """
-    return word.at[(0,) * word.ndim].max(0) if word.size else word
 
 
 def _add_in_place(

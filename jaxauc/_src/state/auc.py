@@ -6,14 +6,23 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxauc._src.grids.default import DefaultGrid
+from jaxauc._src.grids.estimate import Estimate, estimate
 from jaxauc._src.grids.grid import Grid
+from jaxauc._src.grids.survey import Survey, survey
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.state.layout import Layout, SideSum
+from jaxauc._src.numerics.scatters import fusion_barrier
+from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Split, Tally
+
+# The range of weights whose squares a float32 sums well.
+_LIGHTEST, _HEAVIEST = 2.0**-55, 2.0**50
+_MOST_ROWS = 2.0**48
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +45,17 @@ class AucSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return self.grid.bins(jnp.asarray(batch.scores))
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, jax.Array]:
-        return {}
+    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
+        if batch.weights is None:
+            return {}
+        weights = jnp.where(batch.weights == 1, 0, batch.valid_weights()).clip(max=_HEAVIEST)
+        signed = fusion_barrier(jnp.where(batch.positive, weights, -weights))
+        sums = {}
+        for side, in_class in enumerate([jnp.maximum(-signed, 0), jnp.maximum(signed, 0)]):
+            sums[WEIGHTS[side]], sums[SQUARES[side]] = in_class, in_class * in_class
+        # These need few digits, and a sum in float64 would take longer than the rest of `update`.
+        totals = {which: x.sum(tuple(range(x.ndim - 1))) for which, x in sums.items()}
+        return {which: (total, jnp.zeros_like(total)) for which, total in totals.items()}
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)
@@ -50,9 +68,61 @@ class Counts(Sums):
     spec: AucSpec
     binned: ClassVar[bool] = True
 
-    def tally(self, split: Split, *, pooled: bool = False) -> Tally:
-        slots = self.slots.sum(0, keepdims=True) if pooled else self.slots
-        return self.spec.grid.tally(self.spec.layout.tables(slots), split)
+    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
+        return self.spec.grid.tally(self.spec.layout.tables(self._slots(pooled)), split)
+
+    def estimate(self, *, pooled: bool) -> Estimate | None:
+        """The estimate, if the grid makes one. Outside jit, this runs only compiled steps."""
+        if not isinstance(self.spec.grid, DefaultGrid):
+            return None
+        return estimate(_survey(self.store, spec=self.spec, pooled=pooled))
+
+    def estimated_tally(self, estimate: Estimate, *, pooled: bool) -> Tally:
+        return estimate.tally(*self._coarse_and_fine(pooled))
+
+    def _slots(self, pooled: bool) -> jax.Array:
+        return self.slots.sum(0, keepdims=True) if pooled else self.slots
+
+    def _coarse_and_fine(self, pooled: bool) -> tuple[jax.Array, jax.Array]:
+        assert isinstance(self.spec.grid, DefaultGrid)
+        return self.spec.grid.shaped(self.spec.layout.tables(self._slots(pooled)))
+
+    def row_weights(self) -> tuple[Array, Array]:
+        weight = self._row_weight(self.slots)
+        return weight[:, 1:], weight[:, :1]
+
+    def before_scaling(self) -> Limbs:
+        """Rows of weight 1 are about to have another, so their weights must be recorded."""
+        front, back = self.store
+        return self.spec.layout.with_every_weight_recorded(
+            front, self._unrecorded(self.slots)
+        ), back
+
+    def _unrecorded(self, slots: jax.Array) -> jax.Array:
+        """The mass of the rows of weight 1, as `(labels, 2)`."""
+        mass = self.spec.layout.tables(slots)[0].sum(-1)
+        rest = mass - self._by_class(slots, WEIGHTS)
+        # Any less is the rounding of the two sums, which would swamp the squares of small weights.
+        return jnp.where(rest > 1e-4 * mass, rest, 0)
+
+    def _row_weight(self, slots: jax.Array) -> jax.Array:
+        ones = self._unrecorded(slots)
+        weight = ratio(self._by_class(slots, SQUARES) + ones, self._by_class(slots, WEIGHTS) + ones)
+        capped = (self._by_class(slots, SQUARES) >= _HEAVIEST**2) | (
+            self._by_class(slots, WEIGHTS) + ones > _MOST_ROWS * weight
+        )
+        return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
+
+    def _by_class(self, slots: jax.Array, sums: tuple[SideSum, SideSum]) -> jax.Array:
+        return jnp.stack([self.spec.layout.side_sum(slots, which) for which in sums], 1)
 
     def snap(self, thresholds: Array) -> jax.Array:
         return self.spec.grid.snap(jnp.asarray(thresholds))
+
+
+@compiled
+def _survey(store: Limbs, *, spec: AucSpec, pooled: bool) -> Survey:
+    counts, grid = Counts(spec, store), spec.grid
+    assert isinstance(grid, DefaultGrid)
+    row_weight = counts._row_weight(counts._slots(pooled))
+    return survey(grid, grid.estimated_bins, *counts._coarse_and_fine(pooled), row_weight)

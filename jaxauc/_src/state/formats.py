@@ -21,7 +21,6 @@ from jaxauc._src.state.spec import Spec
 
 VERSION = "v1"
 MAX_STATE_BYTES = 2**30
-MAX_HIGH_RESOLUTION_LABELS = 64
 
 # For each pattern of a setting, the spec of the pattern's one group and a task.
 _SPECS: dict[str, Callable[[str, Task], Spec]] = {
@@ -85,5 +84,5 @@ def auc_spec(
     if thresholds is not None:
         return AucSpec(CustomGrid.of(thresholds), task)
     if resolution is None:
-        resolution = "high" if task.size <= MAX_HIGH_RESOLUTION_LABELS else "low"
+        resolution = "high" if task.size <= 128 else "medium" if task.size <= 1024 else "low"
     return AucSpec(RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)

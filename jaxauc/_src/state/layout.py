@@ -30,14 +30,19 @@ class SideSum(NamedTuple):
 
     Attributes:
       side: Which class's row of slots has it: 0 for the negatives'.
-      slot: Its place in that row.
+      slot: A reserved slot, or the cause whose slot it borrows.
     """
 
     side: int
-    slot: int
+    slot: int | Cause
 
 
 LOSS = SideSum(0, 0)
+# A positive has a valid label, and a bad factor is counted with the negatives, so format v1 never
+# wrote these four. They hold Σw and Σw² of the rows whose weight is not 1, for each class. At 0
+# they say that every row weighs 1, which is how the first release read its weights.
+WEIGHTS = SideSum(1, Cause.FRACTIONAL_LABEL), SideSum(1, Cause.NEGATIVE_LABEL)
+SQUARES = SideSum(1, Cause.LARGE_LABEL), SideSum(1, Cause.DECAY_FACTOR)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +78,15 @@ class Layout:
     def _cause_slot(self, cause: Cause) -> int:
         return self._first_cause + self.causes.index(cause)
 
+    def _slot(self, which: SideSum) -> int:
+        return self._cause_slot(which.slot) if isinstance(which.slot, Cause) else which.slot
+
+    @property
+    def _counts_a_cause(self) -> np.ndarray:
+        """Which of the causes' slots no side sum has borrowed, as `(1, 2, causes)`."""
+        borrowed = WEIGHTS + SQUARES
+        return np.array([[[SideSum(s, c) not in borrowed for c in self.causes] for s in (0, 1)]])
+
     # Reading.
 
     def tables(self, slots: jax.Array) -> list[jax.Array]:
@@ -83,7 +97,8 @@ class Layout:
     def invalid(self, slots: jax.Array) -> jax.Array:
         """The number of invalid rows, as `(labels, len(Cause))`."""
         # A row is added once for each table.
-        counts = slots[..., self._first_cause : -1].sum(1) / len(self.table_sizes)
+        counts = slots[..., self._first_cause : -1].sum(1, where=self._counts_a_cause)
+        counts /= len(self.table_sizes)
         by_cause = dict(zip(self.causes, jnp.unstack(counts, axis=1), strict=True))
         # A bad factor is stored once, and concerns every label.
         zeros = jnp.zeros(self.num_labels, slots.dtype)
@@ -95,9 +110,8 @@ class Layout:
         """All that was added for each label, as `(..., labels, 2, 1)`: both classes hold it."""
         return slots[..., -1:]
 
-    @staticmethod
-    def side_sum(slots: jax.Array, which: SideSum) -> jax.Array:
-        return slots[:, which.side, which.slot]
+    def side_sum(self, slots: jax.Array, which: SideSum) -> jax.Array:
+        return slots[:, which.side, self._slot(which)]
 
     # Writing. A place is an index into the flattened array.
 
@@ -123,7 +137,7 @@ class Layout:
 
     def places_of(self, which: SideSum) -> jax.Array:
         """The place of a side sum for each label."""
-        first = which.side * self.width + which.slot % self.width
+        first = which.side * self.width + self._slot(which)
         return jnp.arange(first, self.size, 2 * self.width, dtype=jnp.int32)
 
     def with_totals(self, flat: jax.Array, totals: jax.Array | int) -> jax.Array:
@@ -146,4 +160,14 @@ class Layout:
         scale = jnp.broadcast_to(of_classes[..., None], self.shape)
         scale = scale.at[..., : self.num_reserved].set(of_labels[:, None, None])
         scale = scale.at[..., self._first_cause : -1].set(of_invalid[:, None, list(self.causes)])
+        for side, factor in enumerate(jnp.unstack(of_classes, axis=1)):
+            scale = scale.at[:, 1, self._slot(WEIGHTS[side])].set(factor)
+            scale = scale.at[:, 1, self._slot(SQUARES[side])].set(factor**2)
         return scale.at[..., -1].set(of_labels[:, None])
+
+    def with_every_weight_recorded(self, slots: jax.Array, unrecorded: jax.Array) -> jax.Array:
+        """Enters rows of weight 1, given as `(labels, 2)`, among those of other weights."""
+        for side, mass in enumerate(jnp.unstack(unrecorded, axis=1)):
+            for which in WEIGHTS[side], SQUARES[side]:
+                slots = slots.at[:, which.side, self._slot(which)].add(mass)
+        return slots

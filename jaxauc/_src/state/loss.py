@@ -11,6 +11,7 @@ from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import ratio
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.scatters import column_totals
 from jaxauc._src.state.layout import LOSS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 
@@ -42,14 +43,15 @@ class LossSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return (self._is_infinite(batch).astype(jnp.uint32),)
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, jax.Array]:
+    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
         if self.from_logits:
             loss = jax.nn.softplus(_logit_against(batch))
         else:
             probability = jnp.clip(batch.scores, _EPSILON, 1 - _EPSILON)
             loss = -jnp.where(batch.positive, jnp.log(probability), jnp.log1p(-probability))
         weighted = loss if batch.weights is None else loss * batch.weights
-        return {LOSS: jnp.where(batch.valid() & ~self._is_infinite(batch), weighted, 0)}
+        counted = batch.valid() & ~self._is_infinite(batch)
+        return {LOSS: column_totals(jnp.where(counted, weighted, 0))}
 
     def read(self, store: Limbs) -> "Losses":
         return Losses(self, store)

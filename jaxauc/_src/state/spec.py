@@ -33,8 +33,8 @@ class Spec(Protocol):
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         """For each table, the bin of each row, as uint32."""
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, jax.Array]:
-        """What each row adds to each side sum: float32, and not negative."""
+    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
+        """What the batch adds to each side sum, as `(labels,)`."""
 
     def read(self, store: Limbs) -> "Sums": ...
 
@@ -58,6 +58,10 @@ class Sums:
     @property
     def invalid(self) -> jax.Array:
         return self.spec.layout.invalid(self.slots)
+
+    def before_scaling(self) -> Limbs:
+        """The store in a form whose slots can each be multiplied by a factor."""
+        return self.store
 
     def census(self) -> Census:
         front, back = (self.spec.layout.tables(limb)[0] for limb in self.store)

@@ -8,16 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxauc._src.inputs import shapes
-from jaxauc._src.inputs.causes import Cause
+from jaxauc._src.inputs.causes import Cause, least_mass
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.state import accumulate, accumulate_cpu
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.state import State, compiled_verb, repack, unpack
 
-# Sums start to underflow near 2**-126, light bins first, which would skew the result. So `decay`
-# drops a class well before that. It drops the whole state earlier still, so that with no new rows
-# every class of every label ends in the same step.
-_LEAST_CLASS_MASS = 2.0**-100
+# With no new rows, every class of every label must end in the same step, or a mean would move as
+# they left it. So a state that is lighter than this ends with its first class.
 _LEAST_STATE_MASS = 2.0**-64
 # An invalid row is forgotten once it has decayed to this share of a row.
 _LEAST_INVALID = 2.0**-10
@@ -45,10 +43,14 @@ def decay(state: State, factor: jax.Array) -> State:
     factor = jnp.where(usable, factor, 1)
 
     mass = layout.tables(sums.slots)[0].sum(-1) * factor
-    lost = (mass < _LEAST_CLASS_MASS) | (mass.sum() < _LEAST_STATE_MASS)
+    lost = (mass < least_mass(mass)) & (layout.tables(sums.slots)[0] > 0).any(-1)
+    lost |= lost.any() & (mass.sum() < _LEAST_STATE_MASS)
     forgotten = sums.invalid * factor < _LEAST_INVALID
     scale = layout.scales(jnp.where(lost, 0, factor), jnp.where(forgotten, 0, factor))
 
-    front, back = (limb * scale for limb in sums.store)
+    front, back = (
+        jnp.where(factor == 1, limb, recorded * scale)
+        for limb, recorded in zip(sums.store, sums.before_scaling(), strict=True)
+    )
     front = layout.with_bad_call(front, Cause.DECAY_FACTOR, ~usable)
     return repack(state, stores.carry((front, back)))

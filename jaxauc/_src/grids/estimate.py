@@ -1,0 +1,156 @@
+"""The default grid's one estimate of where its rows lie, which every reader takes.
+
+1. `survey` picks the bins that fill their fine row, or stand out from their neighbours.
+2. Their rows divide them into parts. Where a row is shared, `clusters` shares it out.
+3. Each cell is judged to be a tie, or spread over its width. In a spread cell, the odds in the
+   cells beside it say how far the positives lean to the top.
+
+Each step is compiled once for all readers. The shapes and names are those of `survey`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxauc._src.grids import clusters, ties
+from jaxauc._src.grids.cells import Cells
+from jaxauc._src.grids.survey import Survey
+from jaxauc._src.numerics.backends import ratio
+from jaxauc._src.numerics.dispatch import compiled, is_traced, under_manual_axes
+from jaxauc._src.tally import Interior, Tally
+
+
+class Estimate(NamedTuple):
+    """A tally less its thresholds, which take longer to find than all the rest."""
+
+    cells: Cells
+    positives: jax.Array
+    negatives: jax.Array
+    interior: Interior
+    is_bfloat16: jax.Array
+
+    def tally(self, coarse: jax.Array, fine: jax.Array) -> Tally:
+        return Tally(
+            self.cells.thresholds(self.positives + self.negatives),
+            self.positives,
+            self.negatives,
+            self.interior,
+            functools.partial(ties.reach, self.cells, coarse, fine, self.is_bfloat16),
+        )
+
+
+def estimate(survey: Survey) -> Estimate:
+    # Most scores need no fit, and outside jit it then need not be compiled.
+    needs_fit = is_traced(survey.any_shared) or jax.device_get(survey.any_shared)
+    return _judge_cells(survey, _divide(survey) if needs_fit else survey.row)
+
+
+@compiled
+def _divide(survey: Survey) -> jax.Array:
+    """The mass in each part of the divided bins, as `(labels, 2, slots, parts)`."""
+    cells, unit = survey.cells, survey.unit
+
+    def fitted(*, unroll: bool) -> jax.Array:
+        rows = survey.coarse / unit, survey.row / unit[..., None]
+        shares = clusters.shares(cells, *rows, survey.evidence.discrete, unroll=unroll)
+        return jnp.where(
+            survey.is_shared, cells.of_bins(survey.coarse)[..., None] * shares, survey.row
+        )
+
+    def on_cpu() -> jax.Array:
+        looped = functools.partial(fitted, unroll=False)
+        # Inside `shard_map`, JAX cannot `vmap` a `cond`.
+        return (
+            looped()
+            if under_manual_axes()
+            else lax.cond(survey.any_shared, looped, lambda: survey.row)
+        )
+
+    # A CPU can skip the fit, where an accelerator would have to wait for the host.
+    return lax.platform_dependent(cpu=on_cpu, default=functools.partial(fitted, unroll=True))
+
+
+@compiled
+def _judge_cells(survey: Survey, parts: jax.Array) -> Estimate:
+    cells, coarse, unit = survey.cells, survey.coarse, survey.unit
+    negatives, positives = jnp.unstack(cells.pool(coarse, _with_neighbours(survey, parts)), axis=1)
+    # With room for the furthest neighbour that is looked at.
+    p, n = (jnp.pad(x / unit[:, c], [(0, 0), (4, 4)]) for c, x in ((1, positives), (0, negatives)))
+    tied, doubt = _ties(survey, p, n)
+    # Where weights vary and positives are sparse, even a heavy mass of them is likely one row.
+    is_sparse = survey.weights_vary[:, 1] & (_shifted(p, -1) + _shifted(p, 1) < 0.5)
+    one_positive = jnp.where(is_sparse, 6 * unit[:, 1], unit[:, 1])
+    interior = Interior(
+        tied=cells.line(tied),
+        lean=cells.line((1 - tied) * _lean(p, n)),
+        doubt=cells.line(doubt),
+        row_weights=(cells.line(one_positive), unit[:, 0]),
+        weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),
+        are_whole=(coarse == jnp.floor(coarse)).all((1, 2))[:, None],
+    )
+    return Estimate(
+        cells, cells.line(positives), cells.line(negatives), interior, survey.evidence.bfloat16
+    )
+
+
+def _shifted(padded: jax.Array, offset: int) -> jax.Array:
+    """For each entry of a pool, the one that is `offset` above it."""
+    return padded[:, 4 + offset : padded.shape[1] - 4 + offset]
+
+
+def _with_neighbours(survey: Survey, parts: jax.Array) -> jax.Array:
+    """The parts of each divided bin, between the nearest parts of the bins on either side."""
+    cells, ends = survey.cells, []
+    for offset, part in (-1, -1), (1, 0):
+        is_divided = jnp.roll(cells.divided, offset, 1) == cells.divided + offset
+        even_share = cells.of_bins(survey.coarse, offset) / cells.geometry.num_parts
+        nearest = jnp.roll(parts[..., part], offset, 2)
+        ends.append(jnp.where(is_divided[:, None], nearest, even_share)[..., None])
+    return jnp.concatenate([ends[0], parts, ends[1]], -1)
+
+
+def _ties(survey: Survey, p: jax.Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`tied` and `doubt`, as in `Interior`, for each entry of a padded pool of rows."""
+    cells, part = survey.cells, survey.cells.part_numbers[None]
+    num_parts = cells.geometry.num_parts
+    far_below, below, rows, above, far_above = (_shifted(p + n, i) for i in (-4, -1, 0, 1, 4))
+    least, most = jnp.minimum(below, above), jnp.maximum(below, above)
+    tied = ties.shares(cells, survey.evidence, has_neighbours=least > 0)
+    # What the neighbours, and chance, do not account for.
+    doubt = (1 - tied) * ratio(jnp.maximum(rows - least - 4 * jnp.sqrt(rows) - 8, 0), rows)
+
+    # A part that towers over its neighbours is a true tie, unless they rise towards it, as they do
+    # in a narrow bump or where scores pile up at a limit. Even then, a tall one is read as a tie.
+    far = jnp.maximum(
+        jnp.where(part < 3, below, far_below), jnp.where(part > num_parts - 4, above, far_above)
+    )
+    rising = most - 3 * jnp.sqrt(most) - 2.5 > 1.8 * far
+    # Light parts are ties too if positives meet negatives far more in them than beside them.
+    meetings = _shifted(p, 0) * (_shifted(n, 0) - 2 * (_shifted(n, -1) + _shifted(n, 1)))
+    is_light_part = (part >= 0) & (part < num_parts) & (rows < 30.5)
+    chance = jnp.where(meetings.sum(1, where=is_light_part, keepdims=True) >= 0, 0, 8.5)
+    towers = (part >= 0) & (rows > jnp.where(rising, 20.3, 3.1) * most + chance)
+    # A bin starts at a round number. Scores that stop in its first part have reached that limit.
+    towers |= (part == 0) & (above < 0.001 * rows) & (rows > below + chance)
+    return jnp.where(towers | (rows < 1.5) | (tied > 0.7), 1, tied), jnp.where(
+        towers & ~rising, 0, doubt
+    )
+
+
+def _lean(p: jax.Array, n: jax.Array) -> jax.Array:
+    """A slope of s in the log odds across a cell puts its pairs in order `s / 6` more than not."""
+    # Half a row of the rarer class, mixed as the cell is, steadies the odds of a light neighbour.
+    rarer = jnp.minimum(_shifted(p, 0), _shifted(n, 0))
+    prior_p, prior_n = (_shifted(x, 0) * (0.5 / (rarer + 0.5)) + 1e-6 for x in (p, n))
+    odds, sides = [], jnp.float32(0)
+    for side in -1, 1:
+        # Beside a far heavier neighbour, a light one is more likely stray rows than the same slope.
+        counts = (_shifted(p + n, side) > 0.0103 * _shifted(p + n, -side)).astype(jnp.float32)
+        odds.append((counts * _shifted(p, side) + prior_p) / (counts * _shifted(n, side) + prior_n))
+        sides += counts
+    rise = jnp.log((odds[1] / odds[0]).clip(1e-30, 1e30))
+    is_telling = (rarer > 0) & (_shifted(p + n, -1) + _shifted(p + n, 1) > 4.5)
+    return jnp.where(is_telling, jnp.tanh(rise / jnp.maximum(sides, 1) / 6), 0)

@@ -1,0 +1,181 @@
+"""Single points of the curve: the best one under limits, and the one of equal errors."""
+
+import functools
+import operator
+
+import jax
+import numpy as np
+
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.options import Average, Goal
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.dispatch import to_device
+from jaxauc._src.numerics.scans import first_true, sum_before
+from jaxauc._src.readers import averaging, crowding, points, reading
+from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.halves import halved
+from jaxauc._src.readers.points import Confusion
+from jaxauc._src.readers.reading import Readable
+from jaxauc._src.tally import Source, Tally
+
+# How many thresholds are tried inside a bin through which a limit passes.
+_STEPS = 256
+
+
+def operating_point(
+    x: Readable,
+    *,
+    max_fpr: ArrayLike | None = None,
+    min_tpr: ArrayLike | None = None,
+    min_precision: ArrayLike | None = None,
+    maximize: Goal | None = None,
+    certain: bool = False,
+) -> Confusion:
+    """The best threshold that meets every given limit, with its counts. It never splits a tie.
+
+    Best is the highest TPR, and then the lowest FPR. With `min_tpr` alone it is the lowest FPR, and
+    then the highest TPR. With no limit it is the highest `tpr - fpr` (Youden's J). With rows of one
+    class only, it is the last threshold that keeps that class's limit.
+
+    Args:
+      x: A state, or the result of `exact`.
+      max_fpr: The highest false positive rate to allow.
+      min_tpr: The lowest true positive rate to allow.
+      min_precision: The lowest precision to allow. Some row must then be predicted positive.
+      maximize: Take the highest "precision" or "f1" for best, and then the highest TPR.
+      certain: Choose only among thresholds whose counts are known exactly, as in `confusion`.
+
+    Returns:
+      Scalars, or one entry for each label. They are NaN if no threshold meets the limits.
+
+    Example:
+      >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
+      >>> point = jaxauc.operating_point(result, max_fpr=0.1)
+      >>> print(point.thresholds, point.tpr, point.fpr)
+      8.0 0.5 0.0
+    """
+    if maximize is not None:
+        options.one_of("maximize", maximize, Goal)
+    given = {"max_fpr": max_fpr, "min_tpr": min_tpr, "min_precision": min_precision}
+    limits = {
+        name: _allowed_error(name, options.fraction(name, limit))
+        for name, limit in given.items()
+        if limit is not None
+    }
+    cause = "no threshold meets the limits"
+    return reading.read(_operating_point, x, limits, goal=maximize, certain=certain, cause=cause)
+
+
+def _allowed_error(name: str, limit: Array) -> Array:
+    """The share of mistakes that a limit allows, or NaN if it is out of range.
+
+    A limit such as `1 - 0.9` is a little off, so it gets the slack of one rounding near 1.
+    """
+    xp = namespace(limit)
+    allowed = limit if name == "max_fpr" else 1 - limit
+    slack = xp.minimum(float(np.finfo(limit.dtype).eps), allowed / 1024)
+    return xp.where((limit >= 0) & (limit <= 1), allowed + slack, np.nan)
+
+
+def _meets(name: str, allowed_error: Array, counts: Confusion) -> Array:
+    """Whether each point keeps a limit. It compares counts, since a GPU's quotients are inexact."""
+    wrong, right = {
+        "max_fpr": (counts.fp, counts.tn),
+        "min_tpr": (counts.fn, counts.tp),
+        "min_precision": (counts.fp, counts.tp),
+    }[name]
+    with_rounding = 1 + 2 * float(np.finfo(wrong.dtype).eps)
+    allowed = allowed_error.astype(wrong.dtype) * with_rounding * (wrong + right)
+    return (wrong <= allowed) & (wrong + right > 0)
+
+
+def _operating_point(
+    source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
+) -> Estimated:
+    tally = halved(tally, keep_whole=True)
+    xp, counts = namespace(tally.positives), points.at_every_bin(tally)
+    crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
+    if tally.interior is not None:
+        inner = (_inside(tally, index) for index in crossed)
+        counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
+
+    positives, negatives = tally.totals
+    meets = (_meets(*limit, counts) for limit in limits.items())
+    allowed = functools.reduce(operator.and_, meets, averaging.is_sound(source, tally))
+    if goal is not None:
+        allowed = allowed & (positives > 0) & (counts.tp + counts.fp > 0)
+        goals = [getattr(counts, goal), counts.tp]
+    elif not limits:
+        goals = [counts.tpr - counts.fpr]
+    elif set(limits) == {"min_tpr"}:
+        goals = [-counts.fp, xp.where(negatives > 0, counts.tp, -counts.tp)]
+    else:
+        goals = [counts.tp, xp.where(positives > 0, -counts.fp, counts.fp)]
+    for value in goals:
+        allowed = allowed & (value == xp.where(allowed, value, -np.inf).max(1, keepdims=True))
+
+    best, found = first_true(allowed)[:, None], allowed.any(1)
+    fields = (averaging.per_label(source, points.take(x, best)[:, 0], found) for x in counts)
+    if tally.interior is None:
+        return Estimated(Confusion(*fields), None)
+    # With no limit, the best point could lie in any crowded bin.
+    margin = (
+        crowding.of_rates(tally, xp.concatenate(crossed, 1)) if limits else crowding.of_pairs(tally)
+    )
+    return Estimated(Confusion(*fields), margin)
+
+
+def _last_change(flags: Array) -> Array:
+    """The last bin whose flag differs from that of the bin before, as `(labels, 1)`."""
+    changes = flags[:, 1:] != flags[:, :-1]
+    return (
+        changes.shape[1] - first_true(changes[:, ::-1])[:, None]
+        if changes.size
+        else flags.astype(np.int32) * 0
+    )
+
+
+def _inside(tally: Tally, index: Array) -> Confusion:
+    """Points through one bin of each label. Those of a tie are all at its end."""
+    assert tally.interior is not None
+    xp = namespace(index)
+    steps = xp.arange(1, _STEPS + 1, dtype=np.float32)[None] / _STEPS
+    passed = xp.where(points.take(tally.interior.tied, index) == 1, 1, steps)
+    index = xp.broadcast_to(index, passed.shape)
+    return points.within_bins(
+        tally, points.thresholds_through(tally, index, passed), index, passed == 1
+    )
+
+
+def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
+    """The false positive rate where it equals the false negative rate, on the interpolated curve.
+
+    Args:
+      x: A state, or the result of `exact`.
+      average: As in `compute`.
+
+    Returns:
+      The rate. It is NaN where the ROC AUC is.
+
+    Example:
+      >>> print(jaxauc.equal_error_rate(jaxauc.exact([0, 0, 1, 1], [1, 2, 2, 3])))
+      0.25
+    """
+    options.one_of("average", average, Average)
+    return to_device(reading.read(_equal_error_rate, x, average=average))
+
+
+def _equal_error_rate(source: Source, tally: Tally, *, average: Average) -> Estimated:
+    tally = halved(tally, keep_whole=False)
+    p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
+    # The two errors are equal where the two rates add up to 1.
+    passed = ratio((1 - sum_before(p + n)).clip(0, p + n), p + n)
+    crossed = first_true((passed < 1) & (p + n > 0))[:, None]
+    margin = crowding.of_rates(tally, crossed)
+    return averaging.estimated(
+        source,
+        tally,
+        (n * passed).sum(-1),
+        None if margin is None else margin[:, 0],
+        average=average,
+    )
