@@ -6,9 +6,11 @@ from types import ModuleType
 from jax.export import register_namedtuple_serialization as _register
 
 from jaxauc import log_loss
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.compare import Comparison, compare
 from jaxauc._src.exact.exact import Exact, exact
 from jaxauc._src.exact.grouped import grouped_auc
+from jaxauc._src.exact.unpacking import Rows, rows
 from jaxauc._src.inputs.causes import CrowdingWarning, NaNWarning
 from jaxauc._src.readers import printing as _printing
 from jaxauc._src.readers.areas import average_precision, compute, partial_auc
@@ -24,6 +26,7 @@ from jaxauc._src.readers.intervals import confidence_interval
 from jaxauc._src.readers.operating import equal_error_rate, operating_point
 from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.totals import Totals, check, totals
+from jaxauc._src.readers.two_arrays import average_precision_score, roc_auc_score
 from jaxauc._src.state.state import State
 from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
 from jaxauc._src.tally import Interval
@@ -31,6 +34,7 @@ from jaxauc._src.tally import Interval
 __version__ = "0.2.0"
 
 __all__ = [
+    "Buffer",
     "Comparison",
     "Confusion",
     "CrowdingWarning",
@@ -39,9 +43,11 @@ __all__ = [
     "NaNWarning",
     "PrCurve",
     "RocCurve",
+    "Rows",
     "State",
     "Totals",
     "average_precision",
+    "average_precision_score",
     "bounds",
     "check",
     "compare",
@@ -60,13 +66,15 @@ __all__ = [
     "partial_auc",
     "pr_curve",
     "reset",
+    "roc_auc_score",
     "roc_curve",
+    "rows",
     "totals",
     "update",
 ]
 
 _printing.install()
-for _result in Comparison, Confusion, Interval, PrCurve, RocCurve, Totals:
+for _result in Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals:
     _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 
 

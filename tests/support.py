@@ -26,8 +26,12 @@ def traced(labels, scores, weights=None, *, mask=None, **options):
     return _jitted_exact(labels, scores, weights, mask=mask, **options)
 
 
-every_source = pytest.mark.parametrize("source", [streamed, jaxauc.exact, traced])
-exact_sources = pytest.mark.parametrize("source", [jaxauc.exact, traced])
+def buffered(labels, scores, weights=None, *, mask=None, **options):
+    return streamed(labels, scores, weights, mask=mask, capacity=np.size(scores) + 3, **options)
+
+
+every_source = pytest.mark.parametrize("source", [streamed, buffered, jaxauc.exact, traced])
+exact_sources = pytest.mark.parametrize("source", [buffered, jaxauc.exact, traced])
 
 
 def import_nnx():

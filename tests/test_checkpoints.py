@@ -28,6 +28,12 @@ KINDS = {
     "log_loss": log_loss.init,
 }
 kinds = pytest.mark.parametrize("kind", KINDS)
+EVERY_KIND = KINDS | {
+    "medium": lambda: jaxauc.init(resolution="medium"),
+    "capacity": lambda: jaxauc.init(capacity=30, num_labels=2),
+    "window": lambda: jaxauc.init(window=17),
+}
+every_kind = pytest.mark.parametrize("kind", EVERY_KIND)
 
 # The rows behind the stored states. Their weights need both limbs.
 LABELS = np.array([[0, 1], [1, 0], [0, 0], [1, 1], [1, 0], [0, 1]])
@@ -55,11 +61,11 @@ def through_pickle(state, *_):
     return pickle.loads(pickle.dumps(copy.deepcopy(state)))
 
 
-@kinds
+@every_kind
 @pytest.mark.parametrize("round_trip", [through_flax, through_orbax, through_pickle])
 def test_round_trip(kind, round_trip, tmp_path):
-    state = fill(kind, KINDS[kind]())
-    restored = round_trip(state, KINDS[kind](), tmp_path)
+    state = fill(kind, EVERY_KIND[kind]())
+    restored = round_trip(state, EVERY_KIND[kind](), tmp_path)
     same(restored, state)
     same(fill(kind, restored), fill(kind, state))
 
@@ -71,10 +77,11 @@ def test_round_trip(kind, round_trip, tmp_path):
         ({"thresholds": [0.1, 0.5]}, {"thresholds": [0.1, 0.6]}),
         ({"num_thresholds": 3}, {"thresholds": [0.5]}),
         ({"num_labels": 2}, {"num_classes": 2}),
+        ({"capacity": 4}, {"window": 4}),
     ],
 )
 def test_restoring_into_other_settings_fails(round_trip, saved, target, tmp_path):
-    with pytest.raises(ValueError, match="v1,grid="):
+    with pytest.raises(ValueError, match=r"v1,(grid|window)="):
         round_trip(jaxauc.init(**saved), jaxauc.init(**target), tmp_path)
 
 
@@ -165,9 +172,9 @@ def test_a_released_keras_model_loads(standard_promotion):
     close(values["auc"], np.mean([pairwise_auc(LABELS[:, i], SCORES[:, i]) for i in range(2)]))
 
 
-@kinds
+@every_kind
 def test_from_checkpoint_opens_what_flax_restores(kind):
-    state = fill(kind, KINDS[kind]())
+    state = fill(kind, EVERY_KIND[kind]())
     tree = serialization.msgpack_restore(serialization.to_bytes({"step": 3, "auc": state}))
     same(jaxauc.from_checkpoint(tree), state)
     same(jaxauc.from_checkpoint(state), state)

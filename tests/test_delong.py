@@ -130,6 +130,18 @@ def test_compare_from_the_pairs(compare):
     np.testing.assert_allclose([result.z, result.p_value], [z, 2 * stats.norm.sf(z)], rtol=2e-5)
 
 
+@pytest.mark.parametrize(
+    "compare", [jaxauc.compare, jax.jit(jaxauc.compare, static_argnames="num_labels")]
+)
+def test_compare_tests_each_label_alone(compare):
+    labels, a = (x.reshape(-1, 3) for x in binormal(600))
+    b = np.float32(a + np.random.default_rng(1).normal(size=a.shape))
+    mask = a > -2
+    together = compare(labels, a, b, mask=mask, num_labels=3)
+    alone = jaxauc.compare(labels[:, 2], a[:, 2], b[:, 2], mask=mask[:, 2])
+    close([x[2] for x in jax.tree.leaves(together)], jax.tree.leaves(alone), 2e-5)
+
+
 def test_a_tiny_p_value():
     labels, a = binormal(4000, gap=2)
     result = jaxauc.compare(labels, a, a + 2 * np.random.default_rng(1).normal(size=4000))

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,6 +92,19 @@ def test_a_traced_result_that_was_fetched_to_the_host_does_not_drift():
     labels, scores = binormal(1_000_000)
     fetched = jax.device_get(traced(labels, scores, 0.1))
     close(jaxauc.compute(fetched), metrics.roc_auc_score(labels, scores))
+
+
+def test_confusion_at_one_threshold_builds_no_curve():
+    x = jaxauc.exact(*binormal(1_000_000))
+
+    def peak(*arguments):
+        tracemalloc.start()
+        jaxauc.confusion(x, *arguments)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(0.3) < 8 * 10**6 < peak() / 4
 
 
 def test_a_stacked_result_is_refused():

@@ -30,7 +30,12 @@ def test_agrees_with_a_loop_over_groups(grouped_auc):
         each = grouped_auc(*rows, mask=mask, average=None)
         close_or_nan(each[: len(aucs)], aucs)
         assert np.isnan(each[len(aucs) :]).all()
-        for average, importance in {"macro": p * 0 + 1, "weighted": p, "micro": p * n}.items():
+        for average, importance in {
+            "macro": p * 0 + 1,
+            "weighted": p,
+            "micro": p * n,
+            "rows": p + n,
+        }.items():
             expected = np.average(aucs[p * n > 0], weights=importance[p * n > 0])
             close(grouped_auc(*rows, mask=mask, average=average), expected)
 

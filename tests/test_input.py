@@ -194,8 +194,9 @@ def test_damaged_states(use, message, damage):
 def test_something_that_is_not_a_state():
     with pytest.raises(TypeError, match="first argument"):
         jaxauc.update(Y, S, jaxauc.init())
-    with pytest.raises(TypeError, match=r"jaxauc\.exact"):
-        jaxauc.compute(S)
+    for reader in jaxauc.compute, jaxauc.average_precision, jaxauc.partial_auc, jaxauc.confusion:
+        with pytest.raises(TypeError, match=r"jaxauc\.roc_auc_score.*jaxauc\.exact"):
+            reader(Y, S)
 
 
 def test_update_leaves_its_argument_alone():

@@ -2,17 +2,22 @@
 
 import functools
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+from jaxauc._src.exact import buffer, filling
+from jaxauc._src.exact.buffer import Buffer, BufferSpec
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.conversion import for_device, inputs_of
+from jaxauc._src.inputs.conversion import as_ids, for_device, inputs_of
 from jaxauc._src.inputs.options import Resolution, Task
 from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.numerics.dispatch import narrow
 from jaxauc._src.state import formats, verbs
 from jaxauc._src.state import state as pytree
 from jaxauc._src.state.state import State, require_state
+
+Stream = TypeVar("Stream", State, Buffer)
 
 
 def init(
@@ -20,43 +25,60 @@ def init(
     num_thresholds: int | None = None,
     thresholds: ArrayLike | None = None,
     resolution: Resolution | None = None,
+    capacity: int | None = None,
+    window: int | None = None,
+    grouped: bool = False,
     num_labels: int | None = None,
     num_classes: int | None = None,
-) -> State:
+) -> Any:
     """An empty state. With no options it takes probabilities, logits or any other real scores.
 
-    Give at most one of the first three arguments, and at most one of the last two.
+    Give at most one of the first five arguments, and at most one of the last two.
 
     Args:
       num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
       thresholds: Use these finite thresholds, given in any order.
       resolution: The size of the default grid: "high" (512 KiB a label, the default up to 128
         labels), "medium" (128 KiB, up to 1,024) or "low" (32 KiB).
+      capacity: Keep the rows themselves, up to this many, for exact results. Each score takes 8
+        bytes, and masked rows take none. If more rows come, results are NaN.
+      window: Keep this many of the latest rows, for exact results on those.
+      grouped: With `capacity` or `window`, also keep an id for each row: see `rows`.
       num_labels: Labels and scores have shape `(..., num_labels)`.
       num_classes: Labels are integers of shape `(...)`, and scores have shape
         `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
 
     Returns:
-      A state with no rows.
+      A `State` with no rows, or with `capacity` or `window` a `Buffer`.
 
     Raises:
-      ValueError: The options conflict, or the state would exceed 1 GiB.
+      ValueError: The options conflict, or a state would exceed 1 GiB, or a buffer 8 GiB.
     """
-    spec = formats.auc_spec(
-        Task.of(num_labels, num_classes), num_thresholds, thresholds, resolution
+    task, sizes = Task.of(num_labels, num_classes), {"capacity": capacity, "window": window}
+    options.at_most_one(
+        num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution, **sizes
     )
-    return pytree.empty(formats.name_of(spec))
+    for name, size in sizes.items():
+        if size is not None:
+            size = options.whole_number(name, size, least=1)
+            return buffer.empty(BufferSpec(size, name == "window", bool(grouped), task))
+    if grouped:
+        raise ValueError("grouped=True keeps an id for each row, so it needs capacity or window.")
+    return pytree.empty(
+        formats.name_of(formats.auc_spec(task, num_thresholds, thresholds, resolution))
+    )
 
 
 def update(
-    state: State,
+    state: Stream,
     labels: ArrayLike,
     scores: ArrayLike,
     weights: ArrayLike | None = None,
     *,
     mask: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     axis_name: Hashable | None = None,
-) -> State:
+) -> Stream:
     """Adds a batch. An invalid row is counted, and makes readers give NaN for its label.
 
     Args:
@@ -66,18 +88,26 @@ def update(
       weights: Finite and non-negative. A scalar, or an array that broadcasts to the scores, or one
         with a weight for each row: `(B,)` for scores of shape `(B, T)`.
       mask: False for rows to ignore, whatever they hold. It is shaped like `weights`.
+      groups: For a grouped buffer, an int32 id for each row.
       axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
         then adds the whole batch to its copy of the state.
 
     Returns:
-      A new state, with the settings and sharding of `state`.
+      A new state or buffer, with the settings and sharding of `state`. Under jit, donate the old
+      one, or each call copies it.
 
     Example:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
       >>> print(jaxauc.compute(state))
       0.75
     """
+    if isinstance(state, Buffer):
+        inputs = inputs_of(for_device, labels, scores, weights, mask)
+        ids = None if groups is None else narrow(as_ids("groups", groups))
+        return filling.update(state, inputs, ids, axis_name=axis_name)
     require_state(state)
+    if groups is not None:
+        raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
     inputs = inputs_of(for_device, labels, scores, weights, mask)
     return verbs.update(state, inputs, axis_name=axis_name)
 
@@ -95,26 +125,31 @@ def decay(state: State, factor: ArrayLike) -> State:
     Returns:
       A new state, with the settings and sharding of `state`.
     """
+    if isinstance(state, Buffer):
+        raise TypeError("A buffer cannot decay. To forget old rows, use `init(window=...)`.")
     return verbs.decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
 
 
-def reset(state: State) -> State:
+def reset(state: Stream) -> Stream:
     """Forgets every row.
 
     Args:
-      state: Any state, stacked or not.
+      state: Any state or buffer, stacked or not.
 
     Returns:
       An empty state with the settings, shape and sharding of `state`.
     """
+    if isinstance(state, Buffer):
+        return filling.emptied(state)
     return pytree.emptied(require_state(state))
 
 
-def merge(*states: State, axis: int | None = None) -> State:
+def merge(*states: Stream, axis: int | None = None) -> Stream:
     """Combines states. `a + b` and `sum(states)` do the same.
 
     Args:
-      *states: States with the same settings.
+      *states: States with the same settings, or buffers whose capacity holds all their rows.
+        Windows cannot be merged.
       axis: The axis to sum, if the states are stacked. `pmap` and `vmap` stack along 0.
 
     Returns:
@@ -128,18 +163,32 @@ def merge(*states: State, axis: int | None = None) -> State:
     """
     if not states:
         raise ValueError("merge needs at least one state.")
+    kind: Any = filling if isinstance(states[0], Buffer) else pytree
     for state in states:
-        require_state(state)
+        if kind is pytree:
+            require_state(state)
+        elif not isinstance(state, Buffer):
+            raise TypeError(f"A buffer merges only with buffers; got {type(state).__name__}.")
     if axis is not None:
-        states = tuple(pytree.unstack(state, axis=axis) for state in states)
+        states = tuple(kind.unstack(state, axis=axis) for state in states)
     else:
-        pytree.unpack(states[0])
+        kind.unpack(states[0])
     # Pair by pair, so that any number of states needs one compilation.
-    return functools.reduce(pytree.add, states)
+    return functools.reduce(kind.add, states)
 
 
-def from_checkpoint(tree: Any) -> State:
-    """Opens a state that Orbax or Flax restored with no target, whatever its settings were.
+def _plus(a: Stream, b: Stream | int) -> Stream:
+    """`a + b`, where `sum` starts from 0."""
+    return a if isinstance(b, int) and b == 0 else merge(a, b)  # type: ignore[type-var,return-value]
+
+
+# The types are defined before `merge`, and would otherwise add as tuples do.
+for _type in State, Buffer:
+    _type.__add__ = _type.__radd__ = _plus  # type: ignore[method-assign,assignment,union-attr]
+
+
+def from_checkpoint(tree: Any) -> Any:
+    """Opens a state or buffer, of any settings, that Orbax or Flax restored with no target.
 
     A checkpoint holds only a digest of custom thresholds. To open such a state in a new process,
     first call `init(thresholds=...)` once with the same values.
@@ -166,7 +215,8 @@ def from_checkpoint(tree: Any) -> State:
             f"Expected a checkpoint that holds one state; got a {type(tree).__name__} that holds "
             f"{len(found)}. {advice or 'Pass what Orbax or `msgpack_restore` gave back.'}"
         )
-    return pytree.reopen(*found[0][1:])
+    _, name, arrays = found[0]
+    return (buffer if buffer.spec_of(name) else pytree).reopen(name, arrays)
 
 
 def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:

@@ -6,6 +6,7 @@ A figure in brackets is the peer's time divided by ours, so under 1× is a loss.
 """
 
 import functools
+import importlib
 import os
 import platform
 import subprocess
@@ -207,6 +208,85 @@ def retrieval_peer(labels, scores, groups):
     return {"torchmetrics": step}
 
 
+def exact_streams():
+    table(
+        "Exact streams: a pass of updates, and one result", "Call", "Rows", "Fastest peer", "jaxauc"
+    )
+    for size, length in (10_000, 500), (130_000, 1000), (1_000_000, 4000), (10_000_000, 50_000):
+        batches = list(zip(*(x.reshape(-1, length) for x in rows(size)), strict=True))
+        name = f"`capacity`, batches of {length:,}"
+        versus(name, size, buffer_pass(batches, capacity=size), torch_passes(batches))
+    for size, length in (1000, 100), (20_000, 512), (1_000_000, 8192):
+        name, batch = f"`window`, {length:,} rows and a result", rows(length)
+        versus(name, size, window_step(batch, size), torch_window(batch, size))
+
+
+def buffer_pass(batches, **options):
+    batches, step = jax.device_put(batches), jax.jit(jaxauc.update, donate_argnums=0)
+
+    def run():
+        buffer = jaxauc.init(**options)
+        for batch in batches:
+            buffer = step(buffer, *batch)
+        return jaxauc.compute(buffer)
+
+    return run
+
+
+def torch_passes(batches):
+    classes = {}
+    for package, module in ("torchmetrics", "classification"), ("torcheval", "metrics"):
+        if installed(package):
+            classes[package] = importlib.import_module(f"{package}.{module}").BinaryAUROC
+    batches = [to_torch(scores, labels) for labels, scores in batches] if classes else []
+
+    def run(package):
+        unchecked = {"validate_args": False} if package == "torchmetrics" else {}
+        metric = classes[package](**unchecked).to(batches[0][0].device)
+        for batch in batches:
+            metric.update(*batch)
+        return float(metric.compute())
+
+    return {package: functools.partial(run, package) for package in classes}
+
+
+def window_step(batch, size):
+    full = jaxauc.update(jaxauc.init(window=size), *rows(size))
+    step = stepping(jaxauc.update, full, batch)
+    return lambda: jaxauc.compute(step())
+
+
+def torch_window(batch, size):
+    if not installed("torcheval"):
+        return {}
+    from torcheval.metrics import WindowedBinaryAUROC
+
+    batch = to_torch(*batch[::-1])
+    metric = WindowedBinaryAUROC(max_num_samples=size, device=batch[0].device)
+    metric.update(*to_torch(*rows(size)[::-1]))
+    return {"torcheval": lambda: float(metric.update(*batch).compute())}
+
+
+def two_arrays():
+    from sklearn import metrics
+
+    table("Two arrays", "Call", "Rows", "Fastest peer", "jaxauc")
+    for size in 1000, 30_000, 1_000_000:
+        labels, scores = rows(size)
+        weights = {"sample_weight": np.random.default_rng(1).random(size)}
+        for name, note, values, options in [
+            ("roc_auc_score", "", scores, {}),
+            ("roc_auc_score", ", float64", np.float64(scores) + np.arange(size) / 1e15, {}),
+            ("roc_auc_score", ", weights", scores, weights),
+            ("average_precision_score", "", scores, {}),
+        ]:
+            step, peer = (
+                functools.partial(getattr(module, name), labels, values, **options)
+                for module in (jaxauc, metrics)
+            )
+            versus(f"`{name}`{note}", size, step, {"scikit-learn": peer})
+
+
 def growth():
     table("Growth", "Call", "Time, 1M rows", "10M rows", "Scratch memory, 1M rows", "10M rows")
     batches = {size: rows(size) for size in (1_000_000, 10_000_000)}
@@ -288,7 +368,19 @@ def mlp_step(*, with_auc):
     return stepping(step, carry, (np.float32(rng.normal(size=(8192, 512))), rows(8192)[0]))
 
 
-SECTIONS = (update, jobs, sharded, peers, adapters, readers, whole_data, growth, overheads)
+SECTIONS = (
+    update,
+    jobs,
+    sharded,
+    peers,
+    adapters,
+    readers,
+    whole_data,
+    exact_streams,
+    two_arrays,
+    growth,
+    overheads,
+)
 
 if __name__ == "__main__":
     if not sys.argv[1:]:

@@ -16,6 +16,7 @@ from jaxauc._src.numerics.backends import (
     Array,
     ArrayLike,
     comparable,
+    each_row,
     namespace,
     ratio,
     sum_runs,
@@ -46,28 +47,31 @@ def compare(
     *,
     mask: ArrayLike | None = None,
     level: ArrayLike = 0.95,
+    num_labels: int | None = None,
 ) -> Comparison:
     """DeLong's paired test of whether two models differ in ROC AUC on the same rows.
 
     Args:
-      labels: As in `exact`, for one label.
+      labels: As in `exact`.
       scores_a: The scores of one model.
       scores_b: Those of the other, for the same rows.
       mask: As in `exact`.
       level: The coverage of the interval, in (0, 1).
+      num_labels: As in `exact`. Each label is tested on its own.
 
     Returns:
       The difference, a minus b. Models that order the rows alike give z = 0 and a p-value of 1.
     """
     inputs = inputs_of(as_array, labels, scores_a, None, mask)
     level = options.fraction("level", level, exclude=(0, 1))
-    result, census = dispatch.host_first(_compare, inputs, as_array("scores_b", scores_b), level)
-    causes.warn_if_nan(result, lambda: jax.device_get(census).explain(Task()) or TOO_FEW_ROWS)
+    task, scores_b = Task.of(num_labels, None), as_array("scores_b", scores_b)
+    result, census = dispatch.host_first(_compare, inputs, scores_b, level, task=task)
+    causes.warn_if_nan(result, lambda: jax.device_get(census).explain(task) or TOO_FEW_ROWS)
     # A float32 cannot hold the p-value of a z above 13.
-    return dispatch.to_device(result)._replace(p_value=result.p_value[()])
+    return dispatch.to_device(result)._replace(p_value=result.p_value)
 
 
-def _row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
+def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
     """The placement of each row, given its weight in either class."""
     xp = namespace(scores)
     keys = comparable(sorting.sortable(scores))
@@ -79,25 +83,35 @@ def _row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
     return xp.where(positives > 0, of_positives[run], of_negatives[run])
 
 
-def _compare(inputs: Inputs, scores_b: Array, level: Array) -> tuple[Comparison, Census]:
+def _compare(
+    inputs: Inputs, scores_b: Array, level: Array, *, task: Task
+) -> tuple[Comparison, Census]:
     xp = namespace(scores_b)
     placements, invalid = [], []
     for scores in inputs.scores, scores_b:
-        batch = prepare(Task(), inputs._replace(scores=scores))
-        weights, positive = batch.valid_weights().ravel(), batch.positive.ravel()
+        batch = prepare(task, inputs._replace(scores=scores))
+        columns = batch.scores, batch.valid_weights(), batch.positive
+        scores, weights, positive = (x.reshape(-1, task.size).T for x in columns)
         positives, negatives = xp.where(positive, weights, 0), xp.where(positive, 0, weights)
-        placements.append(_row_placements(batch.scores.ravel(), positives, negatives))
+        placements.append(each_row(row_placements, scores, positives, negatives))
         invalid.append(batch.count_invalid())
 
     gap = placements[0] - placements[1]
-    difference = ratio((gap * positives).sum(), positives.sum())
-    variance = statistics.variance_of_mean(gap - difference, statistics.influence(positives))
-    variance += statistics.variance_of_mean(gap - difference, statistics.influence(negatives))
+    difference = ratio((gap * positives).sum(1), positives.sum(1))
+    variance = statistics.variance_of_mean(
+        gap - difference[:, None], statistics.influence(positives)
+    )
+    variance += statistics.variance_of_mean(
+        gap - difference[:, None], statistics.influence(negatives)
+    )
     half = statistics.half_width(variance, level)
     z = ratio(difference, xp.sqrt(variance))
     interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)
     fields: Any = difference, Interval(*interval), z, two_sided_p_value(z)
 
-    census = Census(positives.sum()[None], negatives.sum()[None], xp.maximum(*invalid))
-    defined = census.is_sound()[0] & (variance >= 0)
-    return jax.tree.map(lambda x: xp.where(defined, x, np.nan), Comparison(*fields)), census
+    census = Census(positives.sum(1), negatives.sum(1), xp.maximum(*invalid))
+    defined = census.is_sound() & (variance >= 0)
+    comparison = jax.tree.map(
+        lambda x: task.unwrap(xp.where(defined, x, np.nan)), Comparison(*fields)
+    )
+    return comparison, census

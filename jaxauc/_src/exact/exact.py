@@ -54,7 +54,9 @@ class Exact:
             weights = xp.concatenate([positives, negatives]).reshape(1, -1)
             positive = xp.arange(weights.size)[None] < positives.size
             both = xp.concatenate([scores, scores]).reshape(1, -1)
-            scores, positives, negatives, _ = sorting.by_score(both, positive, weights > 0, weights)
+            scores, positives, negatives, _ = sorting.by_score(
+                both, positive, weights > 0, weights, with_row_weights=False
+            )
         return Tally(sorting.as_thresholds(scores), positives, negatives)
 
 

@@ -7,8 +7,8 @@ from jaxauc._src.exact import sorting
 from jaxauc._src.inputs import causes, options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.causes import Census
-from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
-from jaxauc._src.inputs.options import Average, Task
+from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
+from jaxauc._src.inputs.options import GroupAverage, Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import (
     Array,
@@ -30,7 +30,7 @@ def grouped_auc(
     weights: ArrayLike | None = None,
     *,
     mask: ArrayLike | None = None,
-    average: Average = "macro",
+    average: GroupAverage = "macro",
 ) -> jax.Array:
     """The exact ROC AUC within each group, averaged. Groups with one class are left out.
 
@@ -40,9 +40,10 @@ def grouped_auc(
       groups: Any integer ids, in any order, shaped like `weights`.
       weights: As in `exact`.
       mask: As in `exact`.
-      average: "macro" is the mean over groups. "weighted" weighs each group by its positives, and
-        "micro" by its positive-negative pairs. None gives each group's AUC, by ascending id, with
-        NaN for groups that are left out; under jit, NaN pads that to the number of rows.
+      average: "macro" is the mean over groups. "rows" weighs each group by its rows (with
+        weights, by their sum), "weighted" by its positives, and "micro" by its positive-negative
+        pairs. None gives each group's AUC, by ascending id, with NaN for groups that are left out;
+        under jit, NaN pads that to the number of rows.
 
     Returns:
       The average, or an array with `average=None`. It is NaN after an invalid row.
@@ -51,13 +52,8 @@ def grouped_auc(
       >>> print(jaxauc.grouped_auc([0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], groups=[7, 7, 3, 3]))
       0.5
     """
-    options.one_of("average", average, Average)
-    groups = as_array("groups", groups)
-    if groups.size and groups.dtype.kind not in "biu":
-        raise ValueError(
-            f"groups must be integer ids; got dtype {groups.dtype}. Pass "
-            "`np.unique(groups, return_inverse=True)[1]`, and check the order of the arguments."
-        )
+    options.one_of("average", average, GroupAverage)
+    groups = as_ids("groups", groups)
     inputs = inputs_of(as_array, labels, scores, weights, mask)
     result, census = dispatch.host_first(_grouped_auc, inputs, groups, average=average)
 
@@ -72,11 +68,11 @@ def _grouped_auc(
     inputs: Inputs,
     groups: Array,
     *,
-    average: Average,
+    average: GroupAverage,
 ) -> tuple[Array, Census]:
     batch = prepare(Task(), inputs)
     xp, shape = namespace(batch.scores), batch.scores.shape
-    groups = xp.broadcast_to(shapes.beside_scores("groups", groups, Task(), shape), shape).ravel()
+    groups = shapes.one_for_each_row("groups", groups, Task(), shape).ravel()
     keys = comparable(sorting.sortable(batch.scores)).ravel()
     weights = batch.valid_weights().ravel()
     signed = xp.where(batch.positive.ravel(), weights, -weights)
@@ -100,7 +96,12 @@ def _grouped_auc(
     if average is None:
         return xp.where(defined, auc, np.nan), census
     pairs = ratio(group_positives, census.positives) * ratio(group_negatives, census.negatives)
-    importance = {"macro": None, "weighted": group_positives, "micro": pairs}[average]
+    importance = {
+        "macro": None,
+        "weighted": group_positives,
+        "micro": pairs,
+        "rows": group_positives + group_negatives,
+    }[average]
     return mean_of_defined(auc, defined, importance), census
 
 

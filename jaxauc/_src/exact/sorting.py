@@ -31,19 +31,24 @@ class Bins(NamedTuple):
     row_weights: tuple[Array, Array] | None = None
 
 
-def by_score(scores: Array, positive: Any, valid: Array, weights: Any) -> Bins:
+def by_score(
+    scores: Array, positive: Any, valid: Array, weights: Any, *, with_row_weights: bool = True
+) -> Bins:
     """The bins of each label, from arrays of shape `(labels, rows)`."""
     chex.assert_equal_shape([scores, positive, valid])
     if isinstance(scores, jax.Array):
         amounts = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
         bins = jax.vmap(_on_device)(scores, positive, amounts)
-        return bins._replace(row_weights=None) if weights is None else bins
+        return bins._replace(row_weights=None) if weights is None or not with_row_weights else bins
 
     each = []
     for label, keep in enumerate(valid):
         rows = (label,) if keep.all() else (label, keep)
         row_weights = None if weights is None else weights[rows].astype(np.float64, copy=False)
-        each.append(_on_host(scores[rows], positive[rows], row_weights))
+        each.append(_on_host(scores[rows], positive[rows], row_weights, with_row_weights))
+    if len(each) == 1:
+        ((scores, p, n, means),) = each
+        return Bins(scores[None], p[None], n[None], means and (means[0][None], means[1][None]))
     masses = jax.tree.map(lambda *rows: _stack(rows, "constant"), *(bins[1:] for bins in each))
     return Bins(_stack(tuple(bins.scores for bins in each), "edge"), *masses)
 
@@ -100,26 +105,26 @@ def as_thresholds(scores: Array) -> Array:
 
 
 def _stack(rows: tuple[Any, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
-    if len(rows) == 1:
-        return rows[0][None]
     length = max(map(len, rows))
     return np.stack([np.pad(row, (0, length - len(row)), padding) for row in rows])
 
 
-def _on_host(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> Bins:
+def _on_host(
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None, with_row_weights: bool
+) -> Bins:
     if weights is None and scores.dtype in (np.float32, np.float64):
         scores, positive = _sort_with_labels(scores, positive)
     else:
-        order = np.argsort(scores)[::-1]
-        scores, positive = scores[order], positive[order]
-        weights = None if weights is None else weights[order]
+        order = _ascending_order(scores)[::-1]
+        scores, positive = scores.take(order), positive.take(order)
+        weights = None if weights is None else weights.take(order)
     if not len(scores):
         empty = np.zeros(1)
         return Bins(
             np.full(1, _top(scores.dtype)),
             empty,
             empty,
-            None if weights is None else (empty, empty),
+            None if weights is None or not with_row_weights else (empty, empty),
         )
     # The first run is listed twice, which gives the empty bin.
     limits = np.flatnonzero(np.concatenate([[True], starts_of_runs(scores), [True]]))
@@ -127,10 +132,15 @@ def _on_host(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | Non
     distinct = scores.take(limits[:-1])
     distinct[0] = _top(scores.dtype)
     if weights is not None:
+
+        def add_up(x: Array) -> Array:
+            has_ties = len(limits) - 2 < len(x)
+            return np.concatenate([[0], np.add.reduceat(x, limits[1:-1]) if has_ties else x])
+
         by_class = weights * positive, weights * ~positive
-        return _weighted_bins(
-            distinct, by_class, lambda x: np.r_[0, np.add.reduceat(x, limits[1:-1])]
-        )
+        if with_row_weights:
+            return _weighted_bins(distinct, by_class, add_up)
+        return Bins(distinct, add_up(by_class[0]), add_up(by_class[1]))
     # Differences of running counts are quicker than `reduceat` on short runs. From here on, time
     # goes mostly to memory, so counts are float32 for as long as that holds every sum of them.
     dtype = np.float32 if len(scores) <= 2**24 else np.float64
@@ -140,6 +150,16 @@ def _on_host(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | Non
     p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
     n -= p
     return Bins(distinct, p, n)
+
+
+def _ascending_order(scores: np.ndarray) -> np.ndarray:
+    """`argsort`. For float32 it sorts words of a score and an index, which is quicker."""
+    if scores.dtype != np.float32:
+        return np.argsort(scores)
+    words = ordinal(np.ascontiguousarray(scores)).astype(np.int64) << 32
+    words |= np.arange(len(scores))
+    words.sort()
+    return words & 0xFFFFFFFF
 
 
 def _top(dtype: np.dtype) -> np.number:

@@ -33,8 +33,11 @@ class Batch(NamedTuple):
 
     def within_unit_interval(self) -> "Batch":
         """The batch with scores outside [0, 1] marked invalid."""
-        outside = (self.scores < 0) | (self.scores > 1)
-        return self._replace(faults={**self.faults, Cause.SCORE_RANGE: outside})
+        return self.with_fault(Cause.SCORE_RANGE, (self.scores < 0) | (self.scores > 1))
+
+    def with_fault(self, cause: Cause, fault: Array) -> "Batch":
+        fault = namespace(self.scores).broadcast_to(fault, self.scores.shape)
+        return self._replace(faults={**self.faults, cause: fault})
 
     def invalid(self) -> Array:
         """Which rows have a fault, whether or not they are present."""

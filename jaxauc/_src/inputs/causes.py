@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
-from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.numerics.dispatch import is_traced, to_host
 
 Result = TypeVar("Result")
 
@@ -62,6 +62,12 @@ class Cause(enum.IntEnum):
         "for logits, leave out `num_thresholds=`, or give log loss `from_logits=True`",
     )
     DECAY_FACTOR = 7, "calls of `decay` had a factor outside [0, 1]", "they scaled nothing"
+    LOST = 8, "rows were lost from a buffer", "`check` of the buffer says why"
+    WIDE_ID = (
+        9,
+        "rows have a group id that an int32 cannot hold",
+        "pass ranks: `np.unique(ids, return_inverse=True)[1]`",
+    )
 
 
 _TOO_HEAVY = (
@@ -116,7 +122,7 @@ class Census(NamedTuple):
         found = []
         for cause, counts in zip(Cause, self.invalid.T, strict=True):
             # One bad row of a class task, or one bad call, is counted for every label.
-            shared = task.kind == "classes" or cause is Cause.DECAY_FACTOR
+            shared = task.kind == "classes" or cause in (Cause.DECAY_FACTOR, Cause.LOST)
             if count := np.ceil(counts.max() if shared else counts.sum()):
                 found.append(f"{count:,.0f} {cause.what}{_for_labels(counts > 0)} ({cause.advice})")
         for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (self._too_light(), _TOO_LIGHT):
@@ -160,6 +166,6 @@ def warn(message: str, category: type[Warning]) -> None:
 def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
     """`result`, after a warning if it is concrete and holds a NaN."""
     leaves = jax.tree.leaves(result)
-    if not is_traced(leaves) and any(np.isnan(leaf).any() for leaf in jax.device_get(leaves)):
+    if not is_traced(leaves) and any(np.isnan(leaf).any() for leaf in to_host(leaves)):
         warn(f"The result is NaN: {cause()}.", NaNWarning)
     return result

@@ -49,6 +49,17 @@ def for_device(name: str, value: ArrayLike) -> Array:
     return array
 
 
+def as_ids(name: str, value: ArrayLike) -> Array:
+    """`as_array`, for integers."""
+    ids = as_array(name, value)
+    if ids.size and ids.dtype.kind not in "biu":
+        raise ValueError(
+            f"{name} must be integer ids; got dtype {ids.dtype}. Pass "
+            f"`np.unique({name}, return_inverse=True)[1]`, and check the order of the arguments."
+        )
+    return ids
+
+
 class Inputs(NamedTuple):
     """The arrays of one call, before the input rules."""
 

@@ -11,6 +11,7 @@ from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.dispatch import is_traced
 
 Average: TypeAlias = Literal["macro", "weighted", "micro", None]
+GroupAverage: TypeAlias = Literal["macro", "weighted", "micro", "rows", None]
 Curve: TypeAlias = Literal["ROC", "PR"]
 Goal: TypeAlias = Literal["precision", "f1"]
 Resolution: TypeAlias = Literal["high", "medium", "low"]
@@ -37,6 +38,10 @@ class Task(NamedTuple):
         if num_classes is not None:
             return cls("classes", whole_number("num_classes", num_classes, least=2))
         return cls()
+
+    def unwrap(self, by_label: Any) -> Any:
+        """Values for each label, without that axis if the task is binary."""
+        return by_label[0] if self.kind == "binary" else by_label
 
     @property
     def settings(self) -> list[str]:

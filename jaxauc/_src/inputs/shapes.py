@@ -4,7 +4,7 @@ import math
 
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.scatters import MAX_ROWS, is_known
 
 
@@ -73,3 +73,14 @@ def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) 
             f"scores {as_given}. Add the axes that you mean, as in `{name}[None, :]`."
         )
     return values.reshape(padded)
+
+
+def one_for_each_row(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
+    """Ids in the shape of aligned scores, but with a last axis of 1."""
+    aligned = beside_scores(name, ids, task, shape)
+    if aligned.shape[-1] != 1:
+        raise ValueError(
+            f"{name} must have one id for each row, which its labels share; got {name} {ids.shape} "
+            f"for scores {shape}."
+        )
+    return namespace(aligned).broadcast_to(aligned, (*shape[:-1], 1))

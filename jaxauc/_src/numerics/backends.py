@@ -21,21 +21,33 @@ from jaxauc._src.numerics import scatters
 Array: TypeAlias = jax.Array | np.ndarray
 # Whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
 ArrayLike: TypeAlias = Any
+_NUMPY = np.ndarray, np.generic
 
 
 def namespace(*arrays: object) -> ModuleType:
     """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        # The first test only spares the second, which is slow.
+        if not isinstance(array, _NUMPY) and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def widest_float(like: Array) -> Any:
     """The type to compute in: float64 on the host, and float32 on a device."""
-    return np.float32 if isinstance(like, jax.Array) else np.float64
+    return np.float64 if isinstance(like, _NUMPY) else np.float32
+
+
+def prefers_cumsum(x: Array) -> bool:
+    """Whether a plain running sum, in the widest float, is the quickest or the only way."""
+    if isinstance(x, np.ndarray):
+        return x.size < 2**13
+    return not scatters.is_known(x.shape[-1])
 
 
 def may_be_true(flags: Array) -> bool:
     """False if no flag is known to be set, so that the host can skip work."""
-    return isinstance(flags, jax.Array) or bool(flags.any())
+    return not isinstance(flags, _NUMPY) or bool(flags.any())
 
 
 def ordinal(x: Array) -> Any:
@@ -68,7 +80,7 @@ def ratio(part: Array, whole: Array) -> Array:
     return part / namespace(part, whole).where(part == 0, 1, whole)
 
 
-def matmul(x: Array, matrix: np.ndarray) -> Array:
+def matmul(x: Array, matrix: Array) -> Array:
     """`x @ matrix` in the full precision of `x`, which is not an accelerator's default."""
     if isinstance(x, np.ndarray):
         return x @ matrix.astype(x.dtype)
@@ -89,13 +101,28 @@ def repeat(times: int, step: Callable[[Any, Any], Any], start: Array) -> Array:
     return functools.reduce(lambda x, turn: step(turn, x), np.arange(times), start)
 
 
+def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
+    """`jax.vmap` of a function, or on the host a loop."""
+    if isinstance(arrays[0], jax.Array):
+        return jax.vmap(function)(*arrays)
+    results = [function(*rows) for rows in zip(*arrays, strict=True)]
+    return jax.tree.map(lambda *values: np.stack(values), *results)
+
+
+def first_rows(x: Array, count: Array) -> Array:
+    """`x[:count]` on the host. On a device, where lengths are static, it is all of `x`."""
+    return x[:count] if isinstance(x, np.ndarray) else x
+
+
+def distinct(x: Array, expected: int) -> Array:
+    """The distinct values, ascending. On a device, the first `expected`, padded with the lowest."""
+    return np.unique(x) if isinstance(x, np.ndarray) else jnp.unique(x, size=expected)
+
+
 def search_rows(ascending: Array, values: Array, side: Literal["left", "right"]) -> Array:
     """`searchsorted` of each row of `values` in the same row of `ascending`."""
-    ascending, values = comparable(ascending), comparable(values)
-    if isinstance(ascending, np.ndarray):
-        pairs = zip(ascending, values, strict=True)
-        return np.stack([np.searchsorted(row, wanted, side) for row, wanted in pairs])
-    return jax.vmap(lambda row, wanted: jnp.searchsorted(row, wanted, side))(ascending, values)
+    search = functools.partial(namespace(ascending).searchsorted, side=side)
+    return each_row(search, comparable(ascending), comparable(values))
 
 
 def sum_runs(run: Array, weights: Array) -> Array:

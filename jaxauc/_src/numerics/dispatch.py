@@ -34,6 +34,10 @@ def is_on_host(tree: object) -> bool:
     return namespace(*jax.tree.leaves(tree)) is np
 
 
+def to_host(tree: Any) -> Any:
+    return tree if is_on_host(tree) else jax.device_get(tree)
+
+
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
     return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
@@ -50,7 +54,7 @@ def under_manual_axes() -> bool:
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
-def compiled(function: Function, out_spec: Callable[..., PartitionSpec] | None = None) -> Function:
+def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> Function:
     """Compiles `function`. Positional arguments are traced, and keyword-only ones are static.
 
     No gradient flows through it. On a mesh with Explicit axes, where a scatter or a sort of a
@@ -81,11 +85,12 @@ compiled_once = functools.cache(compiled)
 
 def host_first(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Calls a function that serves NumPy and JAX: on the host if it can, and else `compiled`."""
-    if not can_fetch(arguments):
-        return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)
+    if not is_on_host(arguments):
+        if not can_fetch(arguments):
+            return compiled_once(function)(*jax.tree.map(narrow, arguments), **options)
+        arguments = jax.device_get(arguments)
     with np.errstate(all="ignore"):
-        fetched = arguments if is_on_host(arguments) else jax.device_get(arguments)
-        return function(*fetched, **options)
+        return function(*arguments, **options)
 
 
 def where_they_are(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -96,14 +101,14 @@ def where_they_are(function: Callable[..., Result], *arguments: Any) -> Result:
 _jit_once = functools.cache(jax.jit)
 
 
-def _narrow(array: Array) -> Array:
+def narrow(array: Array) -> Array:
     """Refuses host integers that `jit` would silently wrap around."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
-        narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-        if (narrow != array).any():
+        narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        if (narrowed != array).any():
             raise ValueError(
-                f"A host array of {array.dtype} has values past 32 bits, which cannot join traced "
-                "arrays with x64 off. Call this outside jit, or pass ranks: "
+                f"A host array of {array.dtype} has values past 32 bits, which a device cannot "
+                "take with x64 off. Pass ranks: "
                 "`np.unique(values, return_inverse=True)[1]`."
             )
     return array

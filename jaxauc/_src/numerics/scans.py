@@ -1,8 +1,17 @@
 """Running sums, searches and runs of equal keys, for NumPy and JAX alike."""
 
+from typing import Any
+
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, matmul, namespace, running_max
+from jaxauc._src.numerics.backends import (
+    Array,
+    matmul,
+    namespace,
+    prefers_cumsum,
+    running_max,
+    widest_float,
+)
 from jaxauc._src.numerics.scatters import is_known
 
 _BLOCK = 16
@@ -16,8 +25,9 @@ def sum_before(x: Array) -> Array:
     the depth and not the length, and on a CPU it is faster than `cumsum`.
     """
     xp, (*outer, length) = namespace(x), x.shape
-    if not is_known(length):
-        return xp.cumulative_sum(x, axis=-1, include_initial=True)[..., :-1]
+    if prefers_cumsum(x):
+        running = xp.cumulative_sum(x, axis=-1, dtype=widest_float(x), include_initial=True)
+        return running[..., :-1].astype(x.dtype, copy=False)
     padded = length + -length % _BLOCK
     blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
     blocks = blocks.reshape(*outer, padded // _BLOCK, _BLOCK)
@@ -30,6 +40,13 @@ def sum_before(x: Array) -> Array:
 def sum_after(x: Array) -> Array:
     """The sum of the entries after each one, along the last axis."""
     return sum_before(x[..., ::-1])[..., ::-1]
+
+
+def count_before(flags: Array) -> Any:
+    """How many of the flags before each one are set, as int32."""
+    if is_known(flags.size) and flags.size <= 2**24:
+        return sum_before(flags.astype(np.float32)).astype(np.int32)
+    return flags.cumsum(dtype=np.int32) - flags.astype(np.int32)
 
 
 def monotone_cumsum(mass: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_before
 from jaxauc._src.readers import crowding, reading
@@ -20,6 +20,7 @@ from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
 
 
+@reading.public
 def compute(
     x: Readable,
     *,
@@ -30,7 +31,7 @@ def compute(
     """The area under the curve. For ROC, the share of positive-negative pairs in the right order.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       curve: "ROC" or "PR", in any letter case. The PR area is not the average precision.
       summation_method: How to cross a bin. "careful_interpolation" (or "interpolation") is the
         trapezoid for ROC, so that ties count half, and Davis and Goadrich's (2006) interpolation
@@ -79,10 +80,12 @@ def _compute(
 
 def over_positives(tally: Tally, values: Array) -> Array:
     """The mean over the positives of their bins' values, kept within [0, 1] against rounding."""
-    total = tally.totals[0]
-    # Scaled by a power of two, so that products of tiny weights do not underflow.
-    scale = namespace(total).where(total < 2.0**-40, 2.0**60, 1).astype(total.dtype)
-    return ratio((tally.positives * scale * values).sum(-1), (total * scale)[:, 0]).clip(0, 1)
+    positives, total = tally.positives, tally.totals[0]
+    if may_be_true(is_tiny := total < 2.0**-40):
+        # Scaled by a power of two, so that products of tiny weights do not underflow.
+        scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
+        positives, total = positives * scale, total * scale
+    return ratio((positives * values).sum(-1), total[:, 0]).clip(0, 1)
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
@@ -119,11 +122,12 @@ def _pr_area(tally: Tally, method: SummationMethod) -> Array:
     return over_positives(tally, (xp.minimum if method == "minoring" else xp.maximum)(*ends))
 
 
+@reading.public
 def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
     """The mean, over the positives, of the precision at their score, as scikit-learn defines it.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       average: As in `compute`.
 
     Returns:
@@ -172,13 +176,14 @@ def _pr_margin(tally: Tally) -> Array | None:
     return over_positives(tally, tally.interior.doubt * gain) / 2
 
 
+@reading.public
 def partial_auc(
     x: Readable, max_fpr: ArrayLike, *, standardized: bool = True, average: Average = "macro"
 ) -> jax.Array:
     """The area under the ROC curve up to a false positive rate, where the curve is interpolated.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       max_fpr: A scalar in (0, 1].
       standardized: Rescale the area so that chance is 0.5 and perfect is 1 (McClish, 1989), as
         scikit-learn's `max_fpr` does.
@@ -197,19 +202,27 @@ def _partial_auc(
     source: Source, tally: Tally, max_fpr: Array, *, standardized: bool, average: Average
 ) -> Estimated:
     tally = halved(tally, keep_whole=False)
-    xp, negatives = namespace(tally.positives), tally.totals[1]
-    max_fpr = max_fpr.astype(negatives.dtype)
-    # A bin's positives arrive evenly over its width. Each adds the room that is left after it.
-    room = xp.maximum(max_fpr - ratio(sum_before(tally.negatives), negatives), 0)
-    width = ratio(tally.negatives, negatives)
-    mean_room = xp.where(width <= room, room - width / 2, room * ratio(room, width) / 2)
-    mean_tpr = over_positives(tally, ratio(mean_room, max_fpr))
-    chance = max_fpr / 2
-    area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr
-    area = xp.where((max_fpr > 0) & (max_fpr <= 1), area, np.nan)
-    margin = None
+    area, margin = partial_area(tally, max_fpr, standardized=standardized), None
     if tally.interior is not None:
-        # Each half of a bin could trade places with the other.
-        unordered = over_positives(tally, tally.interior.doubt * xp.minimum(width, room))
-        margin = ratio(unordered, 2 * max_fpr * (1 - chance)) if standardized else unordered
+        # The two halves of a crowded bin could trade places.
+        width, room = _width_and_room(tally, max_fpr)
+        margin = over_positives(tally, tally.interior.doubt * namespace(room).minimum(width, room))
+        if standardized:
+            margin = ratio(margin, (max_fpr * (2 - max_fpr)).astype(margin.dtype))
     return estimated(source, tally, area, margin, average=average)
+
+
+def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:
+    """A bin's positives arrive evenly over its width. Each adds the room that is left after it."""
+    xp, max_fpr = namespace(tally.negatives), max_fpr.astype(tally.negatives.dtype)
+    width, room = _width_and_room(tally, max_fpr)
+    mean_room = xp.where(width <= room, room - width / 2, room * ratio(room, width) / 2)
+    mean_tpr, chance = over_positives(tally, ratio(mean_room, max_fpr)), max_fpr / 2
+    area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr
+    return xp.where((max_fpr > 0) & (max_fpr <= 1), area, np.nan)
+
+
+def _width_and_room(tally: Tally, max_fpr: Array) -> tuple[Array, Array]:
+    """The FPR that each bin adds, and what is left of `max_fpr` before it."""
+    above = ratio(sum_before(tally.negatives), tally.totals[1])
+    return ratio(tally.negatives, tally.totals[1]), (max_fpr.astype(above.dtype) - above).clip(0)

@@ -22,8 +22,7 @@ def is_sound(source: Source, tally: Tally) -> Array:
 
 def per_label(source: Source, values: Array, defined: Array | np.bool) -> Array:
     """Values with NaN where they are not defined, and without the label axis of a binary task."""
-    values = namespace(values).where(defined, values, np.nan)
-    return values[0] if source.task.kind == "binary" else values
+    return source.task.unwrap(namespace(values).where(defined, values, np.nan))
 
 
 def summarise(

@@ -18,6 +18,7 @@ from jaxauc._src.tally import Interval, Source, Split, Tally
 _ROUNDING = 2.0**-20
 
 
+@reading.public
 def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> Interval:
     """An interval that holds both the exact value of the rows seen and the one that is reported.
 
@@ -25,7 +26,7 @@ def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> 
     result of `exact`, both ends are the value.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       curve: "ROC" bounds the ROC AUC, and "PR" the average precision.
       average: As in `compute`.
 

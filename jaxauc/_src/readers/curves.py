@@ -30,6 +30,7 @@ class PrCurve(NamedTuple):
     thresholds: Array
 
 
+@reading.public
 def confusion(
     x: Readable, thresholds: ArrayLike | None = None, *, certain: bool = False
 ) -> Confusion:
@@ -39,7 +40,7 @@ def confusion(
     them only at its own thresholds, and takes the nearest.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       thresholds: Scores, in any shape. A row is predicted positive if `score >= threshold`.
       certain: Estimate nothing. The default grid then moves a threshold down to one whose counts it
         knows, so that the returned threshold gives exactly the returned counts.
@@ -92,13 +93,14 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
     return Estimated(Confusion(*shaped), margin)
 
 
+@reading.public
 def roc_curve(x: Readable, *, certain: bool = False) -> RocCurve:
     """The ROC curve, whose area is that of `compute`.
 
     Its length does not depend on traced values, so empty bins repeat a point.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       certain: Give only points that their thresholds reproduce exactly, as in `confusion`.
 
     Returns:
@@ -112,11 +114,12 @@ def _roc_curve(source: Source, tally: Tally) -> Estimated:
     return Estimated(RocCurve(_rate(counts.fp), _rate(counts.tp), counts.thresholds), margin)
 
 
+@reading.public
 def pr_curve(x: Readable, *, certain: bool = False) -> PrCurve:
     """The precision-recall curve, laid out as `roc_curve` is. It starts at precision 1.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       certain: As in `roc_curve`.
 
     Returns:

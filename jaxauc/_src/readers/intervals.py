@@ -19,6 +19,7 @@ _CAUSE = (
 )
 
 
+@reading.public
 def confidence_interval(
     x: Readable, *, level: ArrayLike = 0.95, frequencies: bool = False
 ) -> Interval:
@@ -28,7 +29,7 @@ def confidence_interval(
     balancing or `decay`, so scaling all of a class's weights changes nothing.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       level: The coverage, in (0, 1).
       frequencies: A weight is a number of rows that were really seen: 2 is two rows.
 

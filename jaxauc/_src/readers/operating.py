@@ -22,6 +22,7 @@ from jaxauc._src.tally import Source, Tally
 _STEPS = 256
 
 
+@reading.public
 def operating_point(
     x: Readable,
     *,
@@ -38,7 +39,7 @@ def operating_point(
     class only, it is the last threshold that keeps that class's limit.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       max_fpr: The highest false positive rate to allow.
       min_tpr: The lowest true positive rate to allow.
       min_precision: The lowest precision to allow. Some row must then be predicted positive.
@@ -147,11 +148,12 @@ def _inside(tally: Tally, index: Array) -> Confusion:
     )
 
 
+@reading.public
 def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
     """The false positive rate where it equals the false negative rate, on the interpolated curve.
 
     Args:
-      x: A state, or the result of `exact`.
+      x: A state, a buffer or the result of `exact`.
       average: As in `compute`.
 
     Returns:

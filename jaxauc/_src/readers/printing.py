@@ -1,8 +1,9 @@
-"""A state or an exact result as one line of text."""
+"""A state, a buffer or an exact result as one line of text."""
 
 import jax
 import numpy as np
 
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import areas, losses, reading
@@ -16,7 +17,7 @@ def describe(x: Readable) -> str:
     if isinstance(x, Exact):
         settings = x.task.settings
     else:
-        settings = [part for name in x.counts for part in str(name).split(",")[1:]]
+        settings = [part for name in x[0] for part in str(name).split(",")[1:]]
     return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
 
 
@@ -29,7 +30,8 @@ def _contents(x: Readable) -> list[str]:
         return [" ".join(f"leaves={leaves}".split())]
     if not dispatch.can_fetch(leaves):
         return ["on several hosts"]
-    if stack := leaves[0].shape[: -2 if isinstance(x, Exact) else -3]:
+    # The last leaf is a limb of a state, the weights of a buffer, or the invalid counts.
+    if stack := leaves[-1].shape[: -3 if isinstance(x, State) else -2]:
         return [f"stacked={stack}"]
     try:
         # A concrete value may be printed while something else is being traced.
@@ -40,7 +42,7 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    if isinstance(reading.source_of(x), Losses):
+    if isinstance(x, State) and isinstance(reading.source_of(x), Losses):
         name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x))
     else:
         name, figure = "auc", float(areas.quiet_roc_auc(x))
@@ -56,4 +58,4 @@ def _number(value: float) -> str:
 
 def install() -> None:
     """Gives the types their text. They are defined before the readers that it takes."""
-    State.__repr__ = Exact.__repr__ = describe  # type: ignore[method-assign,assignment]
+    State.__repr__ = Buffer.__repr__ = Exact.__repr__ = describe  # type: ignore[method-assign,assignment]

@@ -2,14 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 
+from jaxauc._src.exact import buffer, unpacking
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.grids.estimate import Estimate
 from jaxauc._src.inputs import causes
 from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import crowding
 from jaxauc._src.state.auc import Counts
@@ -17,18 +20,41 @@ from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
 
-Readable: TypeAlias = State | Exact
+Readable: TypeAlias = State | Buffer | Exact
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-def source_of(x: Readable) -> Sums | Exact:
+def public(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Tells someone who gives a reader arrays what to call, before Python counts the arguments."""
+
+    @functools.wraps(reader)
+    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        if arguments or "x" in options:
+            x = arguments[0] if arguments else options["x"]
+            if not isinstance(x, Readable):
+                raise TypeError(
+                    f"{reader.__name__} takes a state, a buffer or the result of `exact`; got "
+                    f"{type(x).__name__}. For two arrays, call `jaxauc.roc_auc_score(labels, "
+                    "scores)` or `jaxauc.average_precision_score(labels, scores)`, or pass "
+                    "`jaxauc.exact(labels, scores)` to any reader."
+                )
+        return reader(*arguments, **options)
+
+    return checked
+
+
+def _sorted(x: Readable) -> State | Exact:
+    return unpacking.to_exact(x) if isinstance(x, Buffer) else x
+
+
+def task_of(x: Readable) -> Task:
+    return buffer.unpack(x)[0].task if isinstance(x, Buffer) else source_of(x).task
+
+
+def source_of(x: State | Exact) -> Sums | Exact:
     if isinstance(x, State):
         return unpack(x)
-    if not isinstance(x, Exact):
-        raise TypeError(
-            f"Expected a State or the result of `exact`; got {type(x).__name__}. To score arrays, "
-            "pass `jaxauc.exact(labels, scores)`."
-        )
     if x.positives.ndim != 2:
         raise ValueError(
             f"Expected one exact result; got a stacked one, of shape {x.positives.shape}. Read "
@@ -40,7 +66,7 @@ def source_of(x: Readable) -> Sums | Exact:
 @functools.cache
 def _over_source(reader: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reader)
-    def wrapper(x: Readable, *arguments: Any, **options: Any) -> Any:
+    def wrapper(x: State | Exact, *arguments: Any, **options: Any) -> Any:
         return reader(source_of(x), *arguments, **options)
 
     return wrapper
@@ -66,12 +92,12 @@ def _over_tally(reader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def runs_on_host(x: Readable) -> bool:
-    return isinstance(x, Exact) and dispatch.is_on_host(x)
+    return isinstance(x, Exact) and dispatch.is_on_host(x.positives)
 
 
 def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **options: Any) -> Result:
     """Calls a function of a source: in NumPy for a result that is on the host, else compiled."""
-    source_of(x)
+    x = _sorted(x)
     function = _over_source(reader)
     if runs_on_host(x):
         return dispatch.host_first(function, x, *arguments, **options)
@@ -86,6 +112,7 @@ def evaluate_tally(
     **options: Any,
 ) -> Result:
     """Calls a function of a source and its tally, which is pooled for `average="micro"`."""
+    x = _sorted(x)
     source, pooled = source_of(x), options.get("average") == "micro"
     if not isinstance(source, Counts | Exact):
         raise ValueError(
@@ -120,5 +147,8 @@ def _census(source: Sums | Exact) -> Census:
 
 def explain(x: Readable) -> str:
     """Why a result of a concrete `x` is NaN, or nothing."""
+    if isinstance(x, Buffer) and (cause := unpacking.why_incomplete(x)):
+        return cause
+    x = _sorted(x)
     census, source = jax.device_get(census_of(x)), source_of(x)
     return census.explain(source.task, needs_both_classes=not isinstance(source, Losses))

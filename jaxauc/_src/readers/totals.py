@@ -19,11 +19,12 @@ class Totals(NamedTuple):
     invalid: jax.Array
 
 
+@reading.public
 def totals(x: Readable) -> Totals:
     """What has been counted: the check for rows that were lost, repeated or left unmasked.
 
     Args:
-      x: A state of any kind, or the result of `exact`.
+      x: A state of any kind, a buffer or the result of `exact`.
 
     Returns:
       Scalars, or one entry for each label.
@@ -39,14 +40,15 @@ def totals(x: Readable) -> Totals:
 def _totals(source: Sums | Exact) -> Totals:
     census = source.census()
     fields: Any = census.positives, census.negatives, census.invalid.sum(-1)
-    return Totals(*(field[0] if source.task.kind == "binary" else field for field in fields))
+    return Totals(*map(source.task.unwrap, fields))
 
 
+@reading.public
 def check(x: Readable) -> None:
     """Says why any label's ROC AUC, or log loss, is NaN. It runs on the host.
 
     Args:
-      x: A state of any kind, or the result of `exact`.
+      x: A state of any kind, a buffer or the result of `exact`.
 
     Raises:
       ValueError: Some label has no result. The message gives the label and the cause.
@@ -54,7 +56,7 @@ def check(x: Readable) -> None:
     if dispatch.is_traced(x):
         raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")
     if cause := reading.explain(x):
-        several = reading.source_of(x).task.size > 1
+        several = reading.task_of(x).size > 1
         raise ValueError(
             f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
         )

@@ -20,6 +20,7 @@ from jaxauc._src.state.loss import LossSpec
 from jaxauc._src.state.spec import Spec
 
 VERSION = "v1"
+TASK = r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?"
 MAX_STATE_BYTES = 2**30
 
 # For each pattern of a setting, the spec of the pattern's one group and a task.
@@ -48,12 +49,17 @@ def name_of(spec: Spec) -> str:
     return ",".join([VERSION, spec.setting, *spec.task.settings])
 
 
+def task_of(match: re.Match[str]) -> Task:
+    """The task that the pattern `TASK` found."""
+    kind: Any = match["kind"]
+    return Task(kind, int(match["size"])) if kind else Task()
+
+
 @functools.lru_cache
 def spec_of(name: str) -> Spec:
     for pattern, make in _SPECS.items():
-        if match := re.fullmatch(rf"{VERSION},{pattern}(?:,(labels|classes)=(\d+))?", name):
-            kind: Any = match[2]
-            return make(match[1], Task(kind, int(match[3])) if kind else Task())
+        if match := re.fullmatch(rf"{VERSION},{pattern}{TASK}", name):
+            return make(match[1], task_of(match))
     raise ValueError(
         f"Expected a state of format {VERSION}; got one named {name!r}. Read a state from a later "
         "release with that release."

@@ -26,12 +26,6 @@ class State(NamedTuple):
 
     counts: dict[str, Limbs]
 
-    def __add__(self, other: "State") -> "State":  # type: ignore[override]
-        return add(require_state(self), require_state(other))
-
-    def __radd__(self, other: int) -> "State":
-        return self if isinstance(other, int) and other == 0 else NotImplemented
-
     def __reduce__(self) -> tuple[Any, ...]:
         named = {formats.name_for_pickle(name): store for name, store in self.counts.items()}
         return State, (named,)

@@ -1,0 +1,157 @@
+"""Puts rows into a buffer, from a batch or from other buffers."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxauc._src.exact.buffer import BASE, Arrays, Buffer, BufferSpec, Header, unpack
+from jaxauc._src.inputs import shapes
+from jaxauc._src.inputs.batch import Batch, prepare
+from jaxauc._src.inputs.causes import Cause
+from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.collectives import all_gather
+from jaxauc._src.numerics.dispatch import Function, compiled
+from jaxauc._src.numerics.scans import count_before
+
+
+def _compiled(function: Function) -> Function:
+    """`compiled`, for a function whose result has the sharding of its first argument."""
+
+    def out_spec(buffer: Buffer, *rest: Any, **options: Any) -> Any:
+        return jax.tree.map(lambda x: jax.typeof(x).sharding.spec, buffer)
+
+    return compiled(function, out_spec)
+
+
+@_compiled
+def update(
+    buffer: Buffer, inputs: Inputs, groups: Array | None, *, axis_name: Hashable | None
+) -> Buffer:
+    spec, arrays = unpack(buffer)
+    if spec.grouped != (groups is not None):
+        raise ValueError(
+            "A buffer from `init(grouped=True)` needs `groups=` in every update, and no other "
+            f"takes it; got {'no groups' if spec.grouped else 'groups'} for {spec.name}."
+        )
+    batch = prepare(spec.task, inputs._replace(scores=inputs.scores.astype(jnp.float32)))
+    rows = {}
+    if groups is not None:
+        ids = shapes.one_for_each_row("groups", groups, spec.task, batch.scores.shape)
+        rows["groups"] = jnp.asarray(ids, jnp.int32).ravel()
+        if ids.dtype.itemsize > 4 or ids.dtype == np.uint32:
+            wrapped = (ids > 2**31 - 1) | (ids.astype(np.int32).astype(ids.dtype) != ids)
+            batch = batch.with_fault(Cause.WIDE_ID, wrapped)
+    rows |= {field: x.reshape(-1, spec.task.size) for field, x in _encode(batch).items()}
+    rows = all_gather(rows, axis_name, axis=0)
+    present = None if batch.present is None else (rows["weights"] != 0).any(1)
+    return Buffer({spec.name: _append(spec, arrays, rows, present)})
+
+
+def _encode(batch: Batch) -> Arrays:
+    present = True if batch.present is None else batch.present
+    scores = jnp.asarray(batch.scores)
+    for cause, fault in reversed(batch.faults.items()):
+        scores = jnp.where(fault, np.float32(cause), scores)
+    weights = jnp.where(batch.invalid(), np.inf, batch.valid_weights())
+    weights = jnp.where(present, weights, 0)
+    signed = jnp.where(batch.positive, weights, -weights)
+    return {"scores": jnp.where(present, scores, 0), "weights": signed}
+
+
+def _append(spec: BufferSpec, arrays: Arrays, rows: Arrays, present: jax.Array | None) -> Arrays:
+    """Writes the rows that are present after the last one. The work is in proportion to them."""
+    header, length = Header(*arrays["header"]), rows["scores"].shape[0]
+    place: Array
+    shapes.check_rows(length)
+    if present is None:
+        rank, count = lax.iota(jnp.int32, length), jnp.asarray(length, jnp.int32)
+    else:
+        rank, count = count_before(present), present.sum(dtype=jnp.int32)
+    if spec.is_window:
+        # Rows that the same batch would overwrite are left out, so no place is written twice.
+        place = jnp.where(
+            rank < count - spec.capacity, spec.capacity, (header.head + rank) % spec.capacity
+        )
+        head = (header.head + count % spec.capacity) % spec.capacity
+    else:
+        place, head = (
+            header.head + rank,
+            header.head + jnp.minimum(count, spec.capacity - header.head),
+        )
+    place = place if present is None else jnp.where(present, place, spec.capacity)
+    written = {
+        field: arrays[field].at[place].set(values, mode="drop", wrap_negative_indices=False)
+        for field, values in rows.items()
+    }
+    header = header._replace(writers=jnp.maximum(header.writers, count.clip(0, 1)), head=head)
+    return written | {"header": jnp.stack(_having_seen(header, 0, count))}
+
+
+def _having_seen(header: Header, high: Array | int, low: Array) -> Header:
+    carry, low = jnp.divmod(header.came_low + low, BASE)
+    return header._replace(came_high=header.came_high + high + carry, came_low=low)
+
+
+def _require_mergeable(spec: BufferSpec) -> None:
+    if spec.is_window:
+        raise ValueError(
+            "Windows cannot be merged, as nothing says which one's rows came last. Update one "
+            "window with every batch: across devices, give `update` an `axis_name=`."
+        )
+
+
+def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
+    theirs = Header(*second["header"])
+    kept = spec.num_kept(theirs)
+    rows = {field: values for field, values in second.items() if field != "header"}
+    joined = _append(spec, first, rows, lax.iota(jnp.int32, spec.capacity) < kept)
+    # Rows that the second had no room for came all the same.
+    header = _having_seen(Header(*joined["header"]), theirs.came_high, theirs.came_low - kept)
+    header = header._replace(writers=jnp.maximum(header.writers, theirs.writers))
+    return joined | {"header": jnp.stack(header)}
+
+
+@_compiled
+def add(a: Buffer, b: Buffer) -> Buffer:
+    (spec, first), (other, second) = unpack(a), unpack(b)
+    _require_mergeable(spec)
+    if spec != other:
+        raise ValueError(
+            f"Only buffers with the same settings can be merged; got {spec.name} and {other.name}. "
+            "Create each with the capacity that all their rows need."
+        )
+    return Buffer({spec.name: _joined(spec, first, second)})
+
+
+@compiled
+def unstack(buffer: Buffer, *, axis: int) -> Buffer:
+    spec, stack = unpack(buffer, stacked=True)
+    _require_mergeable(spec)
+    depth = stack["header"].ndim - 1
+    if not 0 <= axis < depth:
+        raise ValueError(
+            f"merge(axis={axis}) joins along one of the axes that `pmap` or `vmap` put in front; "
+            f"got a buffer with {depth} of them. For unstacked buffers, leave `axis` out."
+        )
+
+    def join(stack: Arrays) -> Arrays:
+        first, rest = (jax.tree.map(lambda x, i=i: x[i], stack) for i in (0, slice(1, None)))
+        return lax.scan(lambda a, b: (_joined(spec, a, b), None), first, rest)[0]
+
+    for _ in range(depth - 1):
+        join = jax.vmap(join)
+    return Buffer(
+        {spec.name: join(jax.tree.map(lambda x: jnp.moveaxis(x, axis, depth - 1), stack))}
+    )
+
+
+@jax.jit
+def emptied(buffer: Buffer) -> Buffer:
+    unpack(buffer, stacked=True)
+    # Zeros made from the buffer keep its sharding, which constant zeros would not.
+    return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), buffer)

@@ -1,0 +1,260 @@
+"""One call for two arrays, with the arguments and the meaning of scikit-learn's functions."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxauc._src.exact import sorting
+from jaxauc._src.exact.compare import row_placements
+from jaxauc._src.inputs import causes, options, targets
+from jaxauc._src.inputs.targets import Refusals, Targets
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    each_row,
+    matmul,
+    namespace,
+    ratio,
+    widest_float,
+)
+from jaxauc._src.readers import areas
+from jaxauc._src.tally import Tally
+
+Average: TypeAlias = Literal["macro", "weighted", "micro", "samples", None]
+MultiClass: TypeAlias = Literal["raise", "ovr", "ovo"]
+Score: TypeAlias = float | np.ndarray | jax.Array
+
+
+def roc_auc_score(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    average: Average = "macro",
+    sample_weight: ArrayLike | None = None,
+    max_fpr: ArrayLike | None = None,
+    multi_class: MultiClass = "raise",
+    labels: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> Score:
+    """The exact ROC AUC, as `sklearn.metrics.roc_auc_score` gives it.
+
+    Args:
+      y_true: Two values of any kind, of which the greater is positive; a class for each row; or
+        0 and 1 in a column for each label.
+      y_score: Finite scores, in a column for each label or class if there are several. Those of
+        classes must sum to 1 in each row.
+      average: "macro" is the mean over labels, "weighted" weighs each by its positives, "micro"
+        pools them, "samples" is the mean over rows of the AUC among their labels, and None gives
+        each. A label with one class makes a mean NaN, unless it weighs nothing.
+      sample_weight: A non-negative weight for each row.
+      max_fpr: Give the standardized area up to this false positive rate.
+      multi_class: For classes: "ovr" sets each against the rest, and "ovo" against each other one
+        (Hand and Till, 2001).
+      labels: The class of each column, in order. The default is those in `y_true`.
+      mask: False for rows to ignore, or for single labels of a row.
+
+    Returns:
+      A float, or a NumPy array with `average=None`. Under jit it is a JAX array, and is NaN for
+      values that would raise.
+
+    Raises:
+      ValueError: The input is of a kind that scikit-learn refuses, or a weight is negative.
+
+    Example:
+      >>> jaxauc.roc_auc_score(["ham", "spam", "ham", "spam"], [0.1, 0.3, 0.6, 0.8])
+      0.75
+    """
+    options.one_of("average", average, Average)
+    options.one_of("multi_class", multi_class, MultiClass)
+    limit = None if max_fpr is None else options.fraction("max_fpr", max_fpr, exclude=(0,))
+    # Only classes are named, and they need three columns or more.
+    has_classes = labels is not None and np.ndim(y_score) == 2 and np.shape(y_score)[1] > 2
+    given = targets.targets_of(
+        y_true, y_score, sample_weight, mask, labels if has_classes else None
+    )
+    if _has_classes(given):
+        _check_classes(given, multi_class, average, limit)
+    result = dispatch.host_first(
+        _roc_auc, given, limit, average=average, by_pairs=multi_class == "ovo"
+    )
+    cause = "the ROC AUC is not defined where only one class is present"
+    return _as_score(causes.warn_if_nan(result, lambda: cause))
+
+
+def average_precision_score(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    average: Average = "macro",
+    pos_label: Any = 1,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> Score:
+    """The exact average precision, as `sklearn.metrics.average_precision_score` gives it.
+
+    Args:
+      y_true: As in `roc_auc_score`. Each class is set against the rest.
+      y_score: Finite scores, in a column for each label or class if there are several.
+      average: As in `roc_auc_score`. A label with no positives counts as 0.
+      pos_label: Which of two values is positive. With several labels or classes it must be 1.
+      sample_weight: As in `roc_auc_score`.
+      mask: As in `roc_auc_score`.
+
+    Returns:
+      As for `roc_auc_score`.
+
+    Raises:
+      ValueError: As for `roc_auc_score`.
+
+    Example:
+      >>> print(f"{jaxauc.average_precision_score([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]):.4f}")
+      0.8333
+    """
+    options.one_of("average", average, Average)
+    has_columns = np.ndim(y_score) == 2 and np.shape(y_score)[1] > 1
+    if has_columns and pos_label != 1:
+        raise ValueError(f"pos_label must be 1 with several labels or classes; got {pos_label!r}.")
+    given = targets.targets_of(
+        y_true, y_score, sample_weight, mask, None if has_columns else pos_label
+    )
+    result, has_positives = dispatch.host_first(_average_precision, given, average=average)
+    if not dispatch.is_traced(result) and not has_positives:
+        causes.warn("An average precision is 0 where there are no positives.", UserWarning)
+    return _as_score(result)
+
+
+def _as_score(result: Array) -> Score:
+    return float(result) if not result.ndim and dispatch.is_on_host(result) else result
+
+
+def _has_classes(given: Targets) -> bool:
+    """Whether each row has one of several classes. The shapes say so."""
+    if given.labels.shape[1] == 1 and given.scores.shape[1] == 2:
+        raise ValueError(
+            "For two classes, y_score has one column, that of the greater label: pass "
+            f"`y_score[:, 1]`; got shape {given.scores.shape}."
+        )
+    return given.labels.shape[1] < given.scores.shape[1]
+
+
+def _check_classes(
+    given: Targets, multi_class: MultiClass, average: Average, max_fpr: Array | None
+) -> None:
+    if max_fpr is not None and (dispatch.is_traced(max_fpr) or max_fpr != 1):
+        raise ValueError("max_fpr must be None with several classes.")
+    if multi_class == "raise":
+        raise ValueError("multi_class must be in ('ovo', 'ovr') when y_score has a column a class.")
+    if average == "samples" or (average, multi_class) == ("micro", "ovo"):
+        raise ValueError(f"average cannot be {average!r} with multi_class={multi_class!r}.")
+    if multi_class == "ovo" and average is None:
+        raise NotImplementedError("average=None is not implemented for multi_class='ovo'.")
+    if multi_class == "ovo" and given.weights is not None:
+        raise ValueError("sample_weight must be None with multi_class='ovo'.")
+
+
+def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pairs: bool) -> Array:
+    xp, refusals = namespace(given.scores), Refusals()
+    given = targets.checked(given, refusals)
+
+    def area(tally: Tally) -> Array:
+        value = areas.roc_area(tally) if max_fpr is None else areas.partial_area(tally, max_fpr)
+        return xp.where(((tally.totals[0] > 0) & (tally.totals[1] > 0))[:, 0], value, np.nan)
+
+    if _has_classes(given):
+        positive = targets.one_hot(given.labels, given.named, given.scores.shape[1], refusals)
+        # A 16-bit probability is itself further off than scikit-learn allows.
+        allowed = 1.001e-5 if given.scores.dtype.itemsize > 2 else 1e-2
+        is_off = xp.abs(given.scores.astype(float).sum(1, keepdims=True) - 1) > allowed
+        refusals.add(
+            given.present(is_off), "The scores of classes must be probabilities that sum to 1."
+        )
+        if by_pairs:
+            refusals.add(
+                given.present(positive).any(0).sum() < 2, "Pairs need two classes in y_true."
+            )
+        result = (
+            _one_against_one(given, positive, average)
+            if by_pairs
+            else _averaged(area, given, positive, average)
+        )
+        return xp.where(refusals.any, np.nan, result)
+    low, high = targets.two_values(given.labels, refusals)
+    if given.labels.shape[1] == 1:
+        return xp.where(refusals.any, np.nan, _averaged(area, given, given.labels == high, "micro"))
+    refusals.add(
+        (low != high) & ~(targets.equal(high, np.ones(())) & (low.astype(float) >= -1)),
+        "With several labels, y_true must hold 0 and 1, or -1 and 1.",
+    )
+    positive = targets.equal(given.labels, np.ones(()))
+    return xp.where(refusals.any, np.nan, _averaged(area, given, positive, average))
+
+
+def _average_precision(given: Targets, *, average: Average) -> tuple[Array, Any]:
+    xp, refusals = namespace(given.scores), Refusals()
+    given = targets.checked(given, refusals)
+    if _has_classes(given):
+        positive = targets.one_hot(given.labels, None, given.scores.shape[1], refusals)
+    else:
+        low, high = targets.two_values(given.labels, refusals)
+        positive = targets.equal(
+            given.labels, np.ones(()) if given.named is None else given.named[0]
+        )
+        refusals.add((low != high) & ~positive.any(), "pos_label is not one of y_true's labels.")
+    average = "micro" if given.scores.shape[1] == 1 else average
+    result = _averaged(areas.mean_precision, given, positive, average)
+    has_positives = given.present(positive).any({"micro": None, "samples": 1}.get(average or "", 0))
+    return xp.where(refusals.any, np.nan, result), has_positives.all()
+
+
+def _averaged(
+    area: Callable[[Tally], Array], given: Targets, positive: Array, average: Average
+) -> Array:
+    """An area of each label, of each row or of all, averaged as scikit-learn does it."""
+    xp, wide = namespace(positive), widest_float(positive)
+    present = given.present(xp.ones(positive.shape, bool))
+    counted = present if given.weights is None else present & (given.weights > 0)
+    weights = None if given.weights is None else xp.broadcast_to(given.weights, positive.shape)
+    columns: Any = (
+        sorting.sortable(given.scores),
+        positive,
+        counted,
+        None if average == "samples" else weights,
+    )
+    if average != "samples":
+        columns = [
+            x if x is None else x.reshape(1, -1) if average == "micro" else x.T for x in columns
+        ]
+    scores, p, n, _ = sorting.by_score(*columns, with_row_weights=False)
+    tally = Tally(scores, p.astype(wide), n.astype(wide))
+    values = area(tally)
+    if average in ("micro", None):
+        return values if average is None else values[0]
+    if average == "samples":
+        importance = (
+            counted.any(1).astype(wide)
+            if weights is None
+            else xp.where(counted.any(1), weights[:, 0], 0)
+        )
+    else:
+        importance = tally.totals[0][:, 0] if average == "weighted" else xp.ones_like(values)
+    return ratio((xp.where(importance > 0, values, 0) * importance).sum(), importance.sum())
+
+
+def _one_against_one(given: Targets, has_class: Array, average: Average) -> Array:
+    """The mean over pairs of classes. Each column is sorted once, and serves all of its pairs."""
+    xp = namespace(has_class)
+    members = given.present(has_class).astype(widest_float(has_class))
+    sizes = members.sum(0)
+    placements = each_row(
+        row_placements, given.scores.T, members.T, members.sum(1)[None] - members.T
+    )
+    # Entry (a, b) is the AUC of class a against class b, by the scores of a.
+    against = ratio(matmul(placements, members), sizes[None])
+    is_pair = (sizes[:, None] > 0) & (sizes[None] > 0) & ~xp.eye(len(sizes), dtype=bool)
+    importance = xp.where(
+        is_pair, sizes[:, None] + sizes[None] if average == "weighted" else 1.0, 0
+    )
+    return (against * importance).sum() / importance.sum()
