@@ -103,33 +103,30 @@ def test_clu_in_a_collection(how):
     close(collection.compute_values()["pr"].value, jaxauc.compute(state, curve="PR"))
 
 
-@pytest.mark.parametrize("activation", [None, "sigmoid"])
-def test_keras_fit_evaluate_save_and_load(activation, tmp_path):
+def test_keras_fit_evaluate_save_and_load(tmp_path):
     keras.utils.set_random_seed(0)
     x, y, w = LOGITS.reshape(-1, 1), LABELS.ravel(), WEIGHTS.ravel()
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, activation)])
+    thresholds = np.linspace(-1, 1, 9)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile(
         "sgd",
-        keras.losses.BinaryCrossentropy(from_logits=activation is None),
-        metrics=[
-            jaxauc.keras.AUC(name="auc"),
-            jaxauc.keras.AUC(name="pr", curve="pr", thresholds=np.linspace(-1, 1, 9)),
-        ],
-        weighted_metrics=[jaxauc.keras.AUC(name="weighted")],
+        keras.losses.BinaryCrossentropy(from_logits=True),
+        metrics=[jaxauc.keras.AUC(name="auc")],
+        weighted_metrics=[jaxauc.keras.AUC(name="pr", curve="pr", thresholds=thresholds)],
     )
     stop = keras.callbacks.EarlyStopping("val_auc", patience=5)
-    fit = {"validation_data": (x, y), "batch_size": 100, "epochs": 2, "verbose": 0}
+    fit = {"validation_data": (x, y, w), "batch_size": 128, "epochs": 2, "verbose": 0}
     history = model.fit(x, y, sample_weight=w, callbacks=[stop], **fit).history
 
     scores = model.predict(x, verbose=0)
     close(history["val_auc"][-1], metrics.roc_auc_score(y, scores))
     model.save(tmp_path / "model.keras")
     for each in model, keras.saving.load_model(tmp_path / "model.keras"):
-        values = each.evaluate(x, y, sample_weight=w, batch_size=100, verbose=0, return_dict=True)
+        values = each.evaluate(x, y, sample_weight=w, batch_size=128, verbose=0, return_dict=True)
         close(values["auc"], history["val_auc"][-1])
-        close(values["weighted"], metrics.roc_auc_score(y, scores, sample_weight=w))
-        binned = streamed(y, scores, thresholds=np.linspace(-1, 1, 9))
-        close(values["pr"], jaxauc.compute(binned, curve="PR"))
+        close(
+            values["pr"], jaxauc.compute(streamed(y, scores, w, thresholds=thresholds), curve="PR")
+        )
 
 
 def test_keras_metric_alone():

@@ -36,7 +36,9 @@ def test_interval_from_the_pairs_with_weights_as_frequencies(source, level):
 
 def test_the_95_percent_interval_covers_about_95_percent():
     labels, scores = (x.reshape(2000, 300) for x in binormal(600_000))
-    lower, upper = jax.lax.map(lambda b: jaxauc.confidence_interval(streamed(*b)), (labels, scores))
+    lower, upper = jax.lax.map(
+        lambda b: jaxauc.confidence_interval(streamed(*b, resolution="medium")), (labels, scores)
+    )
     truth = stats.norm.cdf(1.2 / np.sqrt(2))
     assert 0.935 < np.mean((np.asarray(lower) <= truth) & (truth <= np.asarray(upper))) < 0.965
 

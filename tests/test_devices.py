@@ -7,6 +7,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from families import clusters
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from sklearn import metrics
@@ -36,13 +37,12 @@ def test_the_search_for_gathers_finds_one():
 
 
 def assert_as_on_one_device(state, extra, **options):
-    expected = streamed(LABELS, SCORES, **extra, **options)
+    state, expected = jax.device_get((state, streamed(LABELS, SCORES, **extra, **options)))
     if "weights" in extra:
-        close(jaxauc.compute(state), jaxauc.compute(expected))
-        np.testing.assert_allclose(jaxauc.totals(state), jaxauc.totals(expected), rtol=1e-6)
+        slots = (np.add(*jax.tree.leaves(x)) for x in (state, expected))
+        np.testing.assert_allclose(*slots, rtol=1e-6)
     else:
         same(state, expected)
-        same(jaxauc.compute(state), jaxauc.compute(expected))
 
 
 @axis_types
@@ -71,15 +71,25 @@ def test_a_sharded_loop_traces_once(axis_type, set_mesh):
     @chex.assert_max_traces(1)
     def step(state, *rows):
         state = jaxauc.update(jaxauc.decay(jaxauc.reset(state), 0.5) + state, *rows)
-        return state, jaxauc.compute(state)
+        return state, jaxauc.totals(state)
 
     rows = jax.device_put((LABELS, SCORES), NamedSharding(mesh, P("x")))
     with jax.set_mesh(mesh if set_mesh else None):
         state = jax.device_put(jaxauc.init(), NamedSharding(mesh, P()))
         for _ in range(3):
             state, _ = step(jaxauc.reset(step(state, *rows)[0]), *rows)
-        assert np.isfinite(jaxauc.operating_point(state).f1)
     assert_as_on_one_device(state, {})
+
+
+@axis_types
+def test_readers_on_a_mesh_give_what_they_give_on_one_device(axis_type):
+    labels, logits = clusters(0)
+    state, mesh = streamed(labels, logits), make_mesh(axis_type)
+    expected = jaxauc.compute(state), jaxauc.operating_point(state, max_fpr=0.1)
+    state = jax.device_put(state, NamedSharding(mesh, P()))
+    same(jaxauc.compute(state), expected[0])
+    with jax.set_mesh(mesh):
+        same(jax.jit(jaxauc.operating_point)(state, max_fpr=0.1), expected[1])
 
 
 @extras
@@ -95,13 +105,10 @@ def test_shard_map(extra, pattern):
             state = jax.lax.pcast(state, axes, to="varying")
         update = functools.partial(jaxauc.update, axis_name=None if pattern == "psum" else axes)
         state, _ = jax.lax.scan(lambda state, row: (update(state, **row), None), state, rows)
-        state = jax.lax.psum(state, axes) if pattern == "psum" else state
-        return state, jaxauc.compute(state), jaxauc.bounds(state), jaxauc.roc_curve(state)
+        return jax.lax.psum(state, axes) if pattern == "psum" else state
 
     rows = {"labels": LABELS, "scores": SCORES, **extra}
-    state, auc, *_ = evaluate(jax.device_put(rows, NamedSharding(mesh, P(axes))))
-    assert_as_on_one_device(state, extra)
-    assert auc == jaxauc.compute(state)
+    assert_as_on_one_device(evaluate(jax.device_put(rows, NamedSharding(mesh, P(axes)))), extra)
 
 
 @extras
@@ -117,15 +124,17 @@ def test_pmap(extra):
 def test_readers_of_a_state_that_varies_by_device():
     def read(labels, scores):
         state = jaxauc.decay(streamed(labels, scores, resolution="low"), 0.5)
-        point = jaxauc.confusion(state, 0.0)
-        return jax.tree.map(lambda x: x[None], (jaxauc.totals(state + state), point.tp))
+        point = jaxauc.confusion(state, 0.0, certain=True)
+        auc = jax.vmap(jaxauc.compute)(jax.tree.map(lambda x: x[None], state))[0]
+        return jax.tree.map(lambda x: x[None], (jaxauc.totals(state + state), point.tp, auc))
 
     mesh = make_mesh(AxisType.Auto)
-    totals, tp = jax.jit(jax.shard_map(read, mesh=mesh, out_specs=P("x"), in_specs=P("x")))(
+    totals, tp, auc = jax.jit(jax.shard_map(read, mesh=mesh, out_specs=P("x"), in_specs=P("x")))(
         LABELS, SCORES
     )
     close(totals.positives, LABELS.reshape(2, -1).sum(1))
     close(tp, (LABELS & (SCORES >= 0)).reshape(2, -1).sum(1) / 2)
+    close(auc[0], jaxauc.compute(streamed(LABELS[:32], SCORES[:32], resolution="low")))
 
 
 @axis_types
@@ -157,7 +166,13 @@ def test_exact_over_a_mapped_axis(transform):
 
 
 @pytest.mark.parametrize(
-    "source", [jaxauc.exact, lambda *x, **o: jaxauc.update(jaxauc.init(), *x, **o)]
+    "source",
+    [
+        jaxauc.exact,
+        lambda *x, **o: jaxauc.update(
+            jaxauc.init(thresholds=np.arange(-50, 50) / 10 + 0.05), *x, **o
+        ),
+    ],
 )
 def test_an_axis_of_vmap_inside_shard_map(source):
     def auc(*rows, axis_name):
@@ -203,7 +218,7 @@ def test_a_state_that_is_sharded_by_label_stays_so(extra):
     stacked = jax.tree.map(lambda x: x[None], state)
     for result in state, jaxauc.init(**options) + state, jaxauc.merge(stacked, axis=0):
         assert all(x.sharding.is_equivalent_to(by_label, 3) for x in jax.tree.leaves(result))
-    assert_as_on_one_device(jax.device_get(state), extra, **options)
+    assert_as_on_one_device(state, extra, **options)
 
 
 def test_log_loss():

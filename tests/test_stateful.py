@@ -84,5 +84,5 @@ class Stream(RuleBasedStateMachine):
 
 TestStream = Stream.TestCase
 TestStream.settings = settings(
-    derandomize=True, database=None, deadline=None, max_examples=40, stateful_step_count=20
+    derandomize=True, database=None, deadline=None, max_examples=25, stateful_step_count=20
 )

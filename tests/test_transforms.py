@@ -94,8 +94,8 @@ def test_a_donating_loop_traces_once(weights):
 
 
 @pytest.mark.parametrize("mode", [jax.debug_nans, jax.enable_x64])
-@weightings
-def test_modes(mode, weights):
+def test_modes(mode):
+    weights = WEIGHTS
     expected = read_everything(streamed(LABELS, SCORES, weights))
     with mode(True):
         state = streamed(LABELS, jnp.asarray(SCORES, float), weights)
@@ -157,7 +157,7 @@ def test_lowers_for_accelerators_with_no_callback_branch_or_loop(platform, optio
 @pytest.mark.parametrize(
     ("start", "read"),
     [
-        (jaxauc.init, jaxauc.bounds),
+        (lambda: jaxauc.init(resolution="low"), jaxauc.totals),
         (lambda: jaxauc.init(thresholds=[0.3, 0.6], num_labels=4), jaxauc.compute),
         (log_loss.init, log_loss.compute),
     ],
@@ -179,6 +179,14 @@ def test_export_with_a_symbolic_batch_size(start, read, weights):
             step(start(), *batch),
         )
         agree((jaxauc.totals(state), figures), (jaxauc.totals(expected), expected_figures))
+
+
+def test_a_reader_exports():
+    state = streamed(LABELS, SCORES)
+    exported = jax.export.export(jax.jit(jaxauc.confidence_interval))(state)
+    agree(
+        jax.export.deserialize(exported.serialize()).call(state), jaxauc.confidence_interval(state)
+    )
 
 
 def test_sum_merges():

@@ -45,10 +45,17 @@ class Cells:
     def used(self) -> jax.Array:
         return self.divided >= 0
 
-    def of_bins(self, values: jax.Array, offset: int = 0) -> jax.Array:
-        """From `(labels, n, bins)`, the values at or beside the divided bins, or 0 if unused."""
-        found = jnp.take_along_axis(values, self.divided[:, None] + offset, 2, mode="clip")
-        return jnp.where(self.used[:, None], found, 0)
+    def of_bins(self, values: jax.Array) -> jax.Array:
+        """From `(labels, n, bins)`, the values of the divided bins, or 0 if unused."""
+        return self.around_bins(values, (0,))[..., 0]
+
+    def around_bins(self, values: jax.Array, offsets: tuple[int, ...]) -> jax.Array:
+        """The same for bins at some offsets from those, along a new last axis."""
+        bins = self.divided[..., None] + np.array([[offsets]], np.int32)
+        found = jax.vmap(lambda x, i: x.at[:, i].get(mode="clip", wrap_negative_indices=False))(
+            values, bins
+        )
+        return jnp.where(self.used[:, None, :, None], found, 0)
 
     def of_rows(self, values: jax.Array) -> jax.Array:
         """From `(labels, n, residues, ...)`, the values of the divided bins' rows, or 0."""

@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.grids import ties
-from jaxauc._src.grids.cells import Cells
+from jaxauc._src.grids.cells import Cells, both_classes
 from jaxauc._src.numerics.backends import Array, matmul, ratio
-from jaxauc._src.numerics.scans import first_true, sum_before
+from jaxauc._src.numerics.scans import first_true
 
-# The bumps are fitted to this many groups of parts, and only the last round sees every part.
+# The bumps are fitted to this many groups of parts. In a group, a bump has the shape of the row.
 _GROUPS = 32
 _ROUNDS = 4
 # Bumps are taken to lie on top of each other, unless apart they are likelier by this many nats.
@@ -54,22 +54,24 @@ def shares(
 ) -> jax.Array:
     """The share of each divided bin that lies in each of its parts."""
     chex.assert_shape(row, (len(coarse), 2, cells.divided.shape[1], cells.geometry.num_parts))
-    own = cells.of_bins(coarse)[..., None]
+    beside = jnp.unstack(cells.around_bins(coarse, (-4, -1, 0, 1, 4))[..., None], axis=3)
+    far_below, below, own, above, far_above = beside
     distance = cells.divided[:, None] - cells.divided[..., None]
     same_row = (distance % cells.geometry.residues == 0).astype(jnp.float32)
     of_row = row.sum(-1, keepdims=True)
 
     spike = _spike(row, own, discrete)
     is_tie = spike.any(-1, keepdims=True)
-    floor = jnp.minimum(cells.of_bins(coarse, -4), cells.of_bins(coarse, 4))[..., None]
-    floor = jnp.where(is_tie, 0, jnp.minimum(floor, own))
+    floor = jnp.minimum(jnp.minimum(far_below, far_above), own)
+    # A smooth bin is one wide bump, so that it takes the shape of its row.
+    floor = jnp.where(is_tie | (both_classes(own - 2.01 * floor) < 0)[:, None], 0, floor)
     problem = _Problem(jnp.where(is_tie, 0, own - floor), of_row, same_row, distance)
     problem = problem._replace(flat=jnp.maximum(of_row - problem.over_row(own - floor), 0))
     row = jnp.maximum(row - problem.over_row(jnp.where(spike, own, 0)), 0)
 
     groups = row.reshape(*row.shape[:-1], _GROUPS, -1).sum(-1)
-    below, above = (cells.of_bins(coarse, offset).sum(1) for offset in (-1, 1))
-    guesses = _first_guesses(problem, groups, (above - below) / (above + below + 5))
+    pull = (both_classes(above - below) / (both_classes(above + below) + 5))[..., 0]
+    guesses = _first_guesses(problem, groups, pull)
 
     def fit(bumps: jax.Array) -> tuple[jax.Array, jax.Array]:
         def round_(last: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, None]:
@@ -82,12 +84,13 @@ def shares(
     fits, likelihood = jax.vmap(fit)(guesses)
     likelihood = likelihood.at[0].add(_EVIDENCE)
     bumps = jnp.take_along_axis(fits, likelihood.argmax(0)[None], 0)[0]
-    bumps, expected = _improve(problem, bumps, row)
+
     # A normal curve has no edge. Where the light bins account for the row, the bump has ended.
     others = jnp.maximum(of_row - problem.over_row(own), 0)
-    in_groups = jnp.repeat(_rises(others, groups, 2), row.shape[-1] // _GROUPS, -1)
-    bumps = _scaled_to(problem.own, bumps * (in_groups * _rises(others, row, 0) + 1e-9))
-    fitted = bumps + _scaled_to(floor, ratio(row, expected) + 1e-9)
+    of_groups = ratio(bumps, groups + 1e-9) * (_rises(others, groups, 2) + 1e-9)
+    in_parts = (row + 1e-9) * (_rises(others, row, 0) + 1e-9)
+    bumps = _scaled_to(problem.own, jnp.repeat(of_groups, row.shape[-1] // _GROUPS, -1) * in_parts)
+    fitted = bumps + floor / row.shape[-1]
     return jnp.where(is_tie, spike.astype(jnp.float32), _scaled_to(1, fitted))
 
 
@@ -117,7 +120,7 @@ def _first_guesses(problem: _Problem, row: jax.Array, pull: jax.Array) -> jax.Ar
     """
     above_flat = jnp.maximum(row - problem.flat / row.shape[-1], 0)
     above_flat = _scaled_to(problem.over_row(problem.own), above_flat + 1e-9)
-    start = jnp.asarray(sum_before(above_flat))
+    start = matmul(above_flat, np.triu(np.ones((_GROUPS, _GROUPS)), 1))
     mass = problem.own.sum((1, 3))
     heaviness = 0.3 * ratio(mass, _einsum("lst,lt->ls", problem.same_row, mass))
 

@@ -106,7 +106,7 @@ def _with_neighbours(survey: Survey, parts: jax.Array) -> jax.Array:
     cells, ends = survey.cells, []
     for offset, part in (-1, -1), (1, 0):
         is_divided = jnp.roll(cells.divided, offset, 1) == cells.divided + offset
-        even_share = cells.of_bins(survey.coarse, offset) / cells.geometry.num_parts
+        even_share = cells.around_bins(survey.coarse, (offset,))[..., 0] / cells.geometry.num_parts
         nearest = jnp.roll(parts[..., part], offset, 2)
         ends.append(jnp.where(is_divided[:, None], nearest, even_share)[..., None])
     return jnp.concatenate([ends[0], parts, ends[1]], -1)
