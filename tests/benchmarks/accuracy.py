@@ -1,15 +1,15 @@
-"""Rewrites the table of errors in docs/grid.md, and the chart in docs/performance.md."""
+"""Rewrites the errors and the picture in docs/grid.md, and the chart in docs/performance.md."""
 
 import functools
 import pathlib
 import re
 import sys
+import warnings
 
 import contenders
 import jax
 import keras
 import matplotlib.pyplot as plt
-import metrax
 import numpy as np
 from sklearn import metrics
 from timing import race
@@ -19,7 +19,7 @@ import jaxauc
 
 ROOT = pathlib.Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests"))
-from families import families  # noqa: E402
+from families import errors, families  # noqa: E402
 
 
 def keras_auc(labels, scores):
@@ -33,26 +33,16 @@ def streamed(labels, scores, **options):
 
 
 def figure(value):
-    return "< 1e-7" if abs(value) < 1e-7 else f"{abs(value):.0e}".replace("e-0", "e-")
+    return "0" if abs(value) < 1e-7 else f"{abs(value):.0e}".replace("e-0", "e-")
 
 
 def write_table():
-    lines = [
-        "| Scores | Keras | jaxauc | Width of `bounds` | Low resolution | Average precision |",
-        "| --- | --- | --- | --- | --- | --- |",
-    ]
+    lines = ["| Scores | Keras | High | Medium | Low |", "| --- | --- | --- | --- | --- |"]
     for name, (labels, scores, _) in families().items():
-        auc, state = metrics.roc_auc_score(labels, scores), streamed(labels, scores)
-        lower, upper = jaxauc.bounds(state)
-        cells = [
-            float(keras_auc(labels, scores)) - auc,
-            float(jaxauc.compute(state)) - auc,
-            upper - lower,
-            float(jaxauc.compute(streamed(labels, scores, resolution="low"))) - auc,
-            float(jaxauc.average_precision(state))
-            - metrics.average_precision_score(labels, scores),
-        ]
-        lines.append(f"| {name} | {' | '.join(map(figure, cells))} |")
+        cells = [figure(float(keras_auc(labels, scores)) - metrics.roc_auc_score(labels, scores))]
+        for resolution in "high", "medium", "low":
+            cells.append(", ".join(map(figure, errors(labels, scores, resolution=resolution))))
+        lines.append(f"| {name} | {' | '.join(cells)} |")
     page = ROOT / "docs/grid.md"
     text = re.sub(
         r"\| Scores \| Keras.*?\n\n", "\n".join(lines) + "\n\n", page.read_text("utf-8"), flags=re.S
@@ -60,8 +50,24 @@ def write_table():
     page.write_text(text, "utf-8")
 
 
+def draw_grid():
+    """One narrow cluster, as each of the two tables counts it."""
+    labels, scores, _ = families()["0.37 ± 0.0001"]
+    _, axes = plt.subplots(1, 2, figsize=(8.5, 3), layout="constrained", sharex=True)
+    titles = "The coarse table sees two bins", "Their rows of the fine table show the order"
+    for ax, title, parts in zip(axes, titles, (1, 256), strict=True):
+        edges = np.linspace(378, 380, 2 * parts + 1) / 1024
+        for name, rows in ("negatives", ~labels), ("positives", labels):
+            ax.hist(scores[rows], edges, label=name, alpha=0.6, histtype="stepfilled")
+        ax.set(title=title, xlabel="Score", ylabel="Rows", xticks=[0.3695, 0.37, 0.3705, 0.371])
+    axes[1].legend()
+    plt.savefig(ROOT / "docs/grid.png", dpi=100)
+
+
 def draw_chart():
     """The worst error over the families of probabilities, against the time for 1M rows."""
+    import metrax
+
     data = [(y, s) for y, s, _ in families().values() if s.min() >= 0 and s.max() <= 1]
     batch = contenders.rows(1_000_000)
     exact = contenders.exact_peers(*batch)
@@ -113,5 +119,7 @@ def exact_value(name, labels, scores):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", jaxauc.CrowdingWarning)
     write_table()
+    draw_grid()
     draw_chart()
