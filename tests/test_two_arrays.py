@@ -72,9 +72,10 @@ def test_the_same_value_or_the_same_refusal(name):
             continue
         for k in pick.choice(len(choices), 30 if j == 5 else 3, replace=False):
             options = choices[k][0] | choices[k][1] | {"sample_weight": choices[k][2]}
-            ours, theirs = (
-                outcome(getattr(module, name), TARGETS[i], PREDICTIONS[j], **options)
-                for module in (jaxauc, metrics)
+            ours = outcome(getattr(jaxauc, name), TARGETS[i], PREDICTIONS[j], **options)
+            # The newest scikit-learn would round its own result for float32 scores.
+            theirs = outcome(
+                getattr(metrics, name), TARGETS[i], np.float64(PREDICTIONS[j]), **options
             )
             if j == 7 and ours is ValueError and theirs != theirs:
                 continue  # With one class, scikit-learn gives NaN before it looks at the shape.

@@ -54,7 +54,7 @@ def draw_grid():
     """One narrow cluster, as each of the two tables counts it."""
     labels, scores, _ = families()["0.37 ± 0.0001"]
     _, axes = plt.subplots(1, 2, figsize=(8.5, 3), layout="constrained", sharex=True)
-    titles = "The coarse table sees two bins", "Their rows of the fine table show the order"
+    titles = "The coarse table sees two bins", "The fine table shows the order"
     for ax, title, parts in zip(axes, titles, (1, 256), strict=True):
         edges = np.linspace(378, 380, 2 * parts + 1) / 1024
         for name, rows in ("negatives", ~labels), ("positives", labels):
