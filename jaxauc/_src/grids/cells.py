@@ -68,9 +68,7 @@ class Cells:
         Each run has a neighbour at either end: `end` for the bins, and given with the parts.
         """
         chex.assert_axis_dimension(of_parts, -1, self.geometry.num_parts + 2)
-        padding = [(0, 0)] * (of_bins.ndim - 1) + [(1, 1)]
-        runs = jnp.pad(of_bins, padding, constant_values=end), lax.collapse(of_parts, -2)
-        return jnp.concatenate(runs, -1)
+        return jnp.concatenate([with_ends(of_bins, end), lax.collapse(of_parts, -2)], -1)
 
     @property
     def part_numbers(self) -> np.ndarray:
@@ -111,9 +109,9 @@ class Cells:
         return from_ordinal(_without_idle_subnormals(_with_room_to_round(edges, mass), mass))
 
 
-def with_ends(values: Array) -> jax.Array:
-    """Pads the last axis with a zero at either end."""
-    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(1, 1)])
+def with_ends(values: Array, end: float = 0) -> jax.Array:
+    """Pads the last axis with one entry at either end."""
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(1, 1)], constant_values=end)
 
 
 def _with_room_to_round(edges: jax.Array, mass: jax.Array) -> jax.Array:
@@ -123,8 +121,9 @@ def _with_room_to_round(edges: jax.Array, mass: jax.Array) -> jax.Array:
     """
     lowest = np.iinfo(np.int32).min
     # The upper edge of the next cell that has rows.
-    tops = jnp.pad(jnp.where(mass[:, 1:] > 0, edges[:, :-1], lowest), [(0, 0), (0, 1)], "edge")
-    gap = running_max(tops.at[:, -1].set(lowest)[:, ::-1])[:, ::-1] < edges
+    tops = jnp.where(mass[:, 1:] > 0, edges[:, :-1], lowest)
+    tops = jnp.pad(tops, [(0, 0), (0, 1)], constant_values=lowest)
+    gap = running_max(tops[:, ::-1])[:, ::-1] < edges
     return edges - (gap & (edges & 0xFFF != 0)).astype(jnp.int32)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.grids import ties
-from jaxauc._src.grids.cells import Cells, both_classes
+from jaxauc._src.grids.cells import Cells, both_classes, with_ends
 from jaxauc._src.numerics.backends import Array, matmul, ratio
 from jaxauc._src.numerics.scans import first_true
 
@@ -104,7 +104,7 @@ def _rises(flat: jax.Array, row: jax.Array, deviations: float) -> jax.Array:
 
 def _spike(row: jax.Array, own: jax.Array, discrete: jax.Array) -> jax.Array:
     """Marks the part of each bin that is a tie: the best fit among parts that stand alone."""
-    mass = jnp.pad(row.sum(1), [(0, 0), (0, 0), (1, 1)])
+    mass = with_ends(row.sum(1))
     stands_alone = mass[..., 1:-1] > 4.1 * jnp.maximum(mass[..., :-2], mass[..., 2:])
     cost = jnp.where(stands_alone | discrete[..., None], ties.misfit(row, own), np.inf)
     least = cost.min(-1, keepdims=True)

@@ -82,7 +82,7 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
     if tally.tie_reaches is None:
         counts = points.after_bins(tally, wanted, points.count_bins(tally, wanted, inclusive=True))
     else:
-        # Bins past the lowest score share its threshold of +inf, and the last of them has the rows.
+        # Several bins share the threshold +inf, and only the last of them can have rows.
         index = xp.maximum(index, points.count_bins(tally, wanted, inclusive=True) - 1)
         counts = points.within_bins(tally, wanted, index, tally.tie_reaches(asked))
         inside = wanted > points.take(tally.thresholds, index)

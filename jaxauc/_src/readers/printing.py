@@ -42,7 +42,8 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    if isinstance(x, State) and isinstance(reading.source_of(x), Losses):
+    x = reading.sorted_once(x)
+    if isinstance(reading.source_of(x), Losses):
         name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x))
     else:
         name, figure = "auc", float(areas.quiet_roc_auc(x))

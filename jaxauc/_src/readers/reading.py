@@ -44,7 +44,8 @@ def public(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     return checked
 
 
-def _sorted(x: Readable) -> State | Exact:
+def sorted_once(x: Readable) -> State | Exact:
+    """`x`, with a buffer sorted, so that several readers of it need not each sort."""
     return unpacking.to_exact(x) if isinstance(x, Buffer) else x
 
 
@@ -97,7 +98,7 @@ def runs_on_host(x: Readable) -> bool:
 
 def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **options: Any) -> Result:
     """Calls a function of a source: in NumPy for a result that is on the host, else compiled."""
-    x = _sorted(x)
+    x = sorted_once(x)
     function = _over_source(reader)
     if runs_on_host(x):
         return dispatch.host_first(function, x, *arguments, **options)
@@ -112,7 +113,7 @@ def evaluate_tally(
     **options: Any,
 ) -> Result:
     """Calls a function of a source and its tally, which is pooled for `average="micro"`."""
-    x = _sorted(x)
+    x = sorted_once(x)
     source, pooled = source_of(x), options.get("average") == "micro"
     if not isinstance(source, Counts | Exact):
         raise ValueError(
@@ -149,6 +150,6 @@ def explain(x: Readable) -> str:
     """Why a result of a concrete `x` is NaN, or nothing."""
     if isinstance(x, Buffer) and (cause := unpacking.why_incomplete(x)):
         return cause
-    x = _sorted(x)
+    x = sorted_once(x)
     census, source = jax.device_get(census_of(x)), source_of(x)
     return census.explain(source.task, needs_both_classes=not isinstance(source, Losses))
