@@ -14,7 +14,9 @@ from jaxauc._src.exact.unpacking import Rows, rows
 from jaxauc._src.inputs.causes import CrowdingWarning, NaNWarning
 from jaxauc._src.readers import printing as _printing
 from jaxauc._src.readers.areas import average_precision, compute, partial_auc
+from jaxauc._src.readers.bootstrap import bootstrap
 from jaxauc._src.readers.bounds import bounds
+from jaxauc._src.readers.calibration import Calibration, calibration
 from jaxauc._src.readers.curves import (
     PrCurve,
     RocCurve,
@@ -25,16 +27,18 @@ from jaxauc._src.readers.curves import (
 from jaxauc._src.readers.intervals import confidence_interval
 from jaxauc._src.readers.operating import equal_error_rate, operating_point
 from jaxauc._src.readers.points import Confusion
+from jaxauc._src.readers.selecting import pool, select
 from jaxauc._src.readers.totals import Totals, check, totals
 from jaxauc._src.readers.two_arrays import average_precision_score, roc_auc_score
 from jaxauc._src.state.state import State
 from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
 from jaxauc._src.tally import Interval
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Buffer",
+    "Calibration",
     "Comparison",
     "Confusion",
     "CrowdingWarning",
@@ -48,7 +52,9 @@ __all__ = [
     "Totals",
     "average_precision",
     "average_precision_score",
+    "bootstrap",
     "bounds",
+    "calibration",
     "check",
     "compare",
     "compute",
@@ -64,17 +70,19 @@ __all__ = [
     "merge",
     "operating_point",
     "partial_auc",
+    "pool",
     "pr_curve",
     "reset",
     "roc_auc_score",
     "roc_curve",
     "rows",
+    "select",
     "totals",
     "update",
 ]
 
 _printing.install()
-for _result in Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals:
+for _result in Calibration, Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals:
     _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import S, Y, binormal, nan_because, same, sigmoid
+from support import S, Y, binormal, close, nan_because, same, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
@@ -73,3 +73,41 @@ def test_bad_input():
         jaxauc.compute(log_loss.init())
     with pytest.raises(ValueError, match="same settings"):
         log_loss.merge(log_loss.init(), log_loss.init(from_logits=True))
+    nan_because("no negatives", log_loss.normalized_entropy, state_of([1, 1], [0.5, 0.6]))
+
+
+def entropy_ratio(labels, scores, weights):
+    base = np.full(len(labels), np.average(labels, weights=weights))
+    loss, baseline = (metrics.log_loss(labels, x, sample_weight=weights) for x in (scores, base))
+    return loss / baseline
+
+
+@pytest.mark.parametrize(
+    ("reader", "oracle"),
+    [
+        (log_loss.compute, lambda y, s, w: metrics.log_loss(y, s, sample_weight=w)),
+        (log_loss.normalized_entropy, entropy_ratio),
+    ],
+)
+def test_labels_slices_and_decay(reader, oracle):
+    labels, logits = (x.reshape(300, 2) for x in binormal(600))
+    slices, old = np.arange(300) % 3, np.arange(300) < 100
+    state = log_loss.init(from_logits=True, num_labels=2, num_slices=3)
+    state = log_loss.decay(log_loss.update(state, labels, logits, mask=old, slices=slices), 0.25)
+    state = log_loss.update(state, labels, logits, mask=~old, slices=slices)
+
+    rows = labels, sigmoid(np.float64(logits)), np.where(old, 0.25, 1)[:, None].repeat(2, 1)
+    each = np.array([[oracle(*(x[i::3, j] for x in rows)) for j in range(2)] for i in range(3)])
+    positives = [(labels * rows[2])[i::3].sum(0) for i in range(3)]
+    for average, expected in {
+        None: each,
+        "macro": each.mean(1),
+        "weighted": np.average(each, 1, positives),
+        "micro": [oracle(*(x[i::3].ravel() for x in rows)) for i in range(3)],
+    }.items():
+        close(jax.jit(reader, static_argnames="average")(state, average=average), expected)
+    close(reader(jaxauc.pool(jaxauc.select(state, label=1))), oracle(*(x[:, 1] for x in rows)))
+
+
+def test_normalized_entropy_of_the_base_rate_is_one_however_rare():
+    close(log_loss.normalized_entropy(state_of([1, 0], [1e-6, 1e-6], [1, 999_999])), 1)

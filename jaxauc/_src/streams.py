@@ -30,16 +30,18 @@ def init(
     grouped: bool = False,
     num_labels: int | None = None,
     num_classes: int | None = None,
+    num_slices: int | None = None,
+    soft_labels: bool = False,
 ) -> Any:
     """An empty state. With no options it takes probabilities, logits or any other real scores.
 
-    Give at most one of the first five arguments, and at most one of the last two.
+    Give at most one of the first five arguments, and at most one of `num_labels` and `num_classes`.
 
     Args:
       num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
       thresholds: Use these finite thresholds, given in any order.
       resolution: The size of the default grid: "high" (512 KiB a label, the default up to 128
-        labels), "medium" (128 KiB, up to 1,024) or "low" (32 KiB).
+        labels times slices), "medium" (128 KiB, up to 1,024) or "low" (32 KiB).
       capacity: Keep the rows themselves, up to this many, for exact results. Each score takes 8
         bytes, and masked rows take none. If more rows come, results are NaN.
       window: Keep this many of the latest rows, for exact results on those.
@@ -47,6 +49,11 @@ def init(
       num_labels: Labels and scores have shape `(..., num_labels)`.
       num_classes: Labels are integers of shape `(...)`, and scores have shape
         `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
+      num_slices: Count each row in one of this many slices, such as countries, whose ids `update`
+        takes as `slices`. Every result then has a slice axis first. It needs a grid.
+      soft_labels: A label y may be any number in [0, 1], as from mixup. Its row counts y as a
+        positive and 1 - y as a negative. With `num_classes`, labels may then have the shape of the
+        scores. It needs a grid.
 
     Returns:
       A `State` with no rows, or with `capacity` or `window` a `Buffer`.
@@ -54,19 +61,41 @@ def init(
     Raises:
       ValueError: The options conflict, or a state would exceed 1 GiB, or a buffer 8 GiB.
     """
-    task, sizes = Task.of(num_labels, num_classes), {"capacity": capacity, "window": window}
+    task = Task.of(num_labels, num_classes, num_slices, soft_labels)
+    return empty(name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped))
+
+
+def name_for(
+    task: Task,
+    num_thresholds: int | None,
+    thresholds: ArrayLike | None,
+    resolution: Resolution | None,
+    capacity: int | None,
+    window: int | None,
+    grouped: bool,
+) -> str:
+    """The name of what the options of `init` ask for. It puts nothing on a device."""
+    sizes = {"capacity": capacity, "window": window}
     options.at_most_one(
         num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution, **sizes
     )
     for name, size in sizes.items():
         if size is not None:
+            if task.num_slices is not None or task.soft:
+                raise ValueError(
+                    f"num_slices and soft_labels need a grid; got {name}={size}. For exact results "
+                    "by slice, pass `grouped=True` and read `rows` with `grouped_auc`."
+                )
             size = options.whole_number(name, size, least=1)
-            return buffer.empty(BufferSpec(size, name == "window", bool(grouped), task))
+            return BufferSpec(size, name == "window", bool(grouped), task).name
     if grouped:
         raise ValueError("grouped=True keeps an id for each row, so it needs capacity or window.")
-    return pytree.empty(
-        formats.name_of(formats.auc_spec(task, num_thresholds, thresholds, resolution))
-    )
+    return formats.name_of(formats.auc_spec(task, num_thresholds, thresholds, resolution))
+
+
+def empty(name: str) -> State | Buffer:
+    spec = buffer.spec_of(name)
+    return buffer.empty(spec) if spec else pytree.empty(name)
 
 
 def update(
@@ -76,6 +105,7 @@ def update(
     weights: ArrayLike | None = None,
     *,
     mask: ArrayLike | None = None,
+    slices: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Stream:
@@ -83,11 +113,14 @@ def update(
 
     Args:
       state: From `init` or an earlier `update`.
-      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers.
+      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers. With
+        `soft_labels`, any numbers in [0, 1].
       scores: Real numbers, higher for more positive. They are read as float32.
       weights: Finite and non-negative. A scalar, or an array that broadcasts to the scores, or one
         with a weight for each row: `(B,)` for scores of shape `(B, T)`.
       mask: False for rows to ignore, whatever they hold. It is shaped like `weights`.
+      slices: With `num_slices`, each row's slice, from 0, or one for the whole batch. An id out of
+        range makes every slice NaN, as its row may belong to any.
       groups: For a grouped buffer, an int32 id for each row.
       axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
         then adds the whole batch to its copy of the state.
@@ -101,14 +134,14 @@ def update(
       >>> print(jaxauc.compute(state))
       0.75
     """
+    if not isinstance(state, Buffer):
+        require_state(state)
+    inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
     if isinstance(state, Buffer):
-        inputs = inputs_of(for_device, labels, scores, weights, mask)
         ids = None if groups is None else narrow(as_ids("groups", groups))
         return filling.update(state, inputs, ids, axis_name=axis_name)
-    require_state(state)
     if groups is not None:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
-    inputs = inputs_of(for_device, labels, scores, weights, mask)
     return verbs.update(state, inputs, axis_name=axis_name)
 
 

@@ -2,11 +2,8 @@
 
 import dataclasses
 import enum
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-import chex
 import jax
 
 from jaxauc._src.inputs.causes import Census
@@ -34,29 +31,39 @@ class Interior(NamedTuple):
     are_whole: Array
 
 
-@dataclasses.dataclass(frozen=True)
+class Places(Protocol):
+    """What an estimate knows of the scores within bins, and works out only if it is asked."""
+
+    def tie_reaches(self, scores: Array, strictly: Array | bool = False) -> Array:
+        """Whether a tie in the bin of each of n scores would be that high, as `(labels, n)`."""
+
+    def share_reaching(self, scores: Array, low: Array, high: Array) -> Array:
+        """That of a bin from `low` to `high` that is no tie."""
+
+    def mean_scores(self) -> Array:
+        """Those of each bin's rows."""
+
+
+@dataclasses.dataclass
 class Tally:
     """Bins from the top score down, as arrays of shape `(labels, bins)`.
 
     A threshold is the lowest score that its bin takes. The first is +inf. Thresholds may repeat,
     and of the bins that share one, at most one has any mass. With no `interior`, each bin is read
-    as a tie. With one, `tie_reaches` takes n scores, and says whether a tie in each one's bin would
-    be at least that high, as `(labels, n)`.
+    as a tie. With one, `places` says where in its bin a tie or a mean would lie.
     """
 
     thresholds: Array
     positives: Array
     negatives: Array
     interior: Interior | None = None
-    tie_reaches: Callable[[Any], Array] | None = None
+    places: Places | None = None
+    # The positive and the negative mass of each label, as `(labels, 1)`.
+    totals: tuple[Array, Array] = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        chex.assert_equal_shape([self.thresholds, self.positives, self.negatives])
-
-    @functools.cached_property
-    def totals(self) -> tuple[Array, Array]:
-        """The positive and the negative mass of each label, as `(labels, 1)`."""
-        return self.positives.sum(-1, keepdims=True), self.negatives.sum(-1, keepdims=True)
+        assert self.thresholds.shape == self.positives.shape == self.negatives.shape
+        self.totals = self.positives.sum(-1, keepdims=True), self.negatives.sum(-1, keepdims=True)
 
 
 class Split(enum.Enum):

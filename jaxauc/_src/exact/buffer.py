@@ -103,7 +103,9 @@ class BufferSpec:
 def spec_of(name: str) -> BufferSpec | None:
     """The spec, if this is the name of a buffer."""
     match = re.fullmatch(rf"{VERSION},(capacity|window)=(\d+)(,grouped)?{TASK}", name)
-    return match and BufferSpec(int(match[2]), match[1] == "window", bool(match[3]), task_of(match))
+    if match is None or match["slices"] or match["soft"]:
+        return None
+    return BufferSpec(int(match[2]), match[1] == "window", bool(match[3]), task_of(match))
 
 
 def unpack(buffer: Buffer, *, stacked: bool = False) -> tuple[BufferSpec, Arrays]:

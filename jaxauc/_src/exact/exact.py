@@ -8,7 +8,7 @@ from typing import ClassVar
 import jax
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs.batch import Batch, prepare
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
 from jaxauc._src.inputs.options import Task
@@ -107,7 +107,10 @@ def exact(
 
 
 def _exact(inputs: Inputs, *, task: Task, axis_name: Hashable | None) -> Exact:
-    batch = prepare(task, inputs)
+    return exact_of(prepare(task, inputs), task, axis_name)
+
+
+def exact_of(batch: Batch, task: Task, axis_name: Hashable | None = None) -> Exact:
     invalid = batch.count_invalid()
     columns = sorting.sortable(batch.scores), batch.positive, batch.valid(), batch.weights
     columns = jax.tree.map(lambda x: x.reshape(-1, task.size).T, columns)

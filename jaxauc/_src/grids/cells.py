@@ -99,11 +99,19 @@ class Cells:
         offsets = (sum_before(jumps) + jumps).astype(jnp.int32)
         return num_bins - jnp.arange(length, dtype=jnp.int32)[None] + offsets
 
+    @functools.cached_property
+    def edges_of_parts(self) -> jax.Array:
+        """The lowest score of each part of the divided bins, and then of the next bin."""
+        num_parts = self.geometry.num_parts
+        part = jnp.arange(num_parts + 1, dtype=jnp.int32)[None, None]
+        return jnp.asarray(
+            self.geometry.key.lowest_score(self.divided[..., None] * num_parts + part)
+        )
+
     def thresholds(self, mass: jax.Array) -> jax.Array:
         """For each cell, a threshold that its rows reach and those of later cells do not."""
         geometry = self.geometry
-        part = jnp.arange(geometry.num_parts, dtype=jnp.int32)[None, None]
-        of_parts = geometry.key.lowest_score(self.divided[..., None] * geometry.num_parts + part)
+        of_parts = self.edges_of_parts[..., :-1]
         of_bins = jnp.broadcast_to(geometry.edges, (len(mass), geometry.num_bins))
         edges = ordinal(self.line(self.pool(of_bins, with_ends(of_parts), -np.inf)))
         return from_ordinal(_without_idle_subnormals(_with_room_to_round(edges, mass), mass))

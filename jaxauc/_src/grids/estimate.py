@@ -17,6 +17,7 @@ from jax import lax
 
 from jaxauc._src.grids import clusters, ties
 from jaxauc._src.grids.cells import Cells
+from jaxauc._src.grids.places import Places
 from jaxauc._src.grids.survey import Survey
 from jaxauc._src.numerics.backends import ratio
 from jaxauc._src.numerics.dispatch import compiled, is_traced, under_manual_axes
@@ -30,22 +31,26 @@ class Estimate(NamedTuple):
     positives: jax.Array
     negatives: jax.Array
     interior: Interior
-    is_bfloat16: jax.Array
+    evidence: ties.Evidence
+    parts: jax.Array | None = None
 
     def tally(self, coarse: jax.Array, fine: jax.Array) -> Tally:
+        assert self.parts is not None
         return Tally(
             self.cells.thresholds(self.positives + self.negatives),
             self.positives,
             self.negatives,
             self.interior,
-            functools.partial(ties.reach, self.cells, coarse, fine, self.is_bfloat16),
+            Places(self.cells, coarse, fine, self.evidence, self.parts),
         )
 
 
 def estimate(survey: Survey) -> Estimate:
     # Most scores need no fit, and outside jit it then need not be compiled.
     needs_fit = is_traced(survey.any_shared) or jax.device_get(survey.any_shared)
-    return _judge_cells(survey, _divide(survey) if needs_fit else survey.row)
+    parts = _divide(survey) if needs_fit else survey.row
+    # Added out here, where it needs no copy.
+    return _judge_cells(survey, parts)._replace(parts=parts)
 
 
 @compiled
@@ -91,9 +96,7 @@ def _judge_cells(survey: Survey, parts: jax.Array) -> Estimate:
         weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),
         are_whole=(coarse == jnp.floor(coarse)).all((1, 2))[:, None],
     )
-    return Estimate(
-        cells, cells.line(positives), cells.line(negatives), interior, survey.evidence.bfloat16
-    )
+    return Estimate(cells, cells.line(positives), cells.line(negatives), interior, survey.evidence)
 
 
 def _shifted(padded: jax.Array, offset: int) -> jax.Array:

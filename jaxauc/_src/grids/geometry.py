@@ -69,11 +69,24 @@ class Geometry:
     @functools.cached_property
     def bfloat16_places(self) -> tuple[np.ndarray, ...]:
         """The coarse and the fine place of each bfloat16 value of a size that models give."""
-        magnitudes = np.arange((127 - 32) << 7, (127 + 16) << 7, dtype=np.uint32) << 16
-        values = magnitudes.view(np.float32)
-        return tuple(x.astype(np.int32) for x in self.bins(np.r_[-values, np.float32(0), values]))
+        return tuple(x.astype(np.int32) for x in self.bins(_bfloat16_values()))
 
     @functools.cached_property
     def bfloat16_in_bins(self) -> np.ndarray:
         """How many of those values each bin holds, and at least 1."""
         return np.bincount(self.bfloat16_places[0], minlength=self.num_bins).clip(1).astype("f4")
+
+    @functools.cached_property
+    def bfloat16_offsets(self) -> np.ndarray:
+        """How far up each bin the mean of those values lies, from 0 to 1."""
+        bins = self.bfloat16_places[0]
+        floats = np.bincount(
+            bins, ordinal(_bfloat16_values()) - ordinal(self.edges)[bins], self.num_bins
+        )
+        return (floats / self.bfloat16_in_bins / self.floats_in_bins).astype(np.float32)
+
+
+def _bfloat16_values() -> np.ndarray:
+    magnitudes = np.arange((127 - 32) << 7, (127 + 16) << 7, dtype=np.uint32) << 16
+    values = magnitudes.view(np.float32)
+    return np.r_[-values, np.float32(0), values]

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxauc._src.grids.cells import Cells
 from jaxauc._src.grids.geometry import Geometry
-from jaxauc._src.numerics.backends import from_ordinal, ordinal, ratio
+from jaxauc._src.numerics.backends import ratio
 
 # The two tables round weighted sums separately.
 NEARLY_ALL = 1 - 1e-5
@@ -94,35 +94,3 @@ def misfit(row: jax.Array, own: jax.Array) -> jax.Array:
     holds = row >= NEARLY_ALL * own
     excess = ratio(row - own, row)
     return jnp.where(holds[:, 0] & holds[:, 1], excess[:, 0] + excess[:, 1], np.inf)
-
-
-def reach(
-    cells: Cells, coarse: jax.Array, fine: jax.Array, is_bfloat16: jax.Array, scores: jax.Array
-) -> jax.Array:
-    """If the cell of each score were one tie, whether that tie would be at least as high.
-
-    In a whole bin, the tie is in the part that fits it best. A key cannot be seen into, so a tie
-    reaches every score of its key. But a tie of bfloat16 scores is at one of that type's values.
-    """
-    geometry = cells.geometry
-    bins, slots = (x.astype(jnp.int32) for x in geometry.bins(scores))
-    residue, part = jnp.divmod(slots, geometry.num_parts)
-    own = coarse[:, :, bins, None]
-    cost = misfit(fine[:, :, residue], own)
-    is_high = jnp.arange(geometry.num_parts, dtype=jnp.int32)[None] >= part[:, None]
-    reached = ((cost <= cost.min(-1, keepdims=True) + 1e-4) & is_high[None]).any(-1)
-
-    def could_be_at(number: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Whether the whole bin could be at this ordinal, and whether the score's key has it."""
-        its_bins, its_slots = (x.astype(jnp.int32) for x in geometry.bins(from_ordinal(number)))
-        holds = misfit(fine.reshape(len(fine), 2, -1, 1)[:, :, its_slots], own)[..., 0] < np.inf
-        return holds & (its_bins == bins)[None], ((its_bins == bins) & (its_slots == slots))[None]
-
-    at_or_above = (ordinal(scores) + 0xFFFF) & ~0xFFFF
-    (above, key_above), (below, key_below) = map(could_be_at, (at_or_above, at_or_above - 0x10000))
-    in_a_part = (cells.divided[:, None] == bins[None, :, None]).any(-1)
-    return jnp.where(
-        in_a_part,
-        ~(is_bfloat16 & key_below & ~key_above),
-        jnp.where(is_bfloat16 & (above != below), above, reached),
-    )

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, may_be_true, namespace, widest_float
+
+# A mixture of labels can miss [0, 1] by a few roundings.
+_ROUNDING = 1e-6
 
 
 class Batch(NamedTuple):
@@ -23,6 +27,8 @@ class Batch(NamedTuple):
       weights: Floats, or None if there are none.
       present: False for rows that are masked or weigh nothing; None if every row is present.
       faults: Which rows each cause makes invalid, absent rows included. The first cause counts.
+      slices: Each row's slice as int32, and 0 if it has no valid one; None if there are no slices.
+      share: For soft labels, the share of each row that is positive.
     """
 
     scores: Array
@@ -30,6 +36,8 @@ class Batch(NamedTuple):
     weights: Array | None
     present: Array | None
     faults: dict[Cause, Array]
+    slices: Array | None = None
+    share: Array | None = None
 
     def within_unit_interval(self) -> "Batch":
         """The batch with scores outside [0, 1] marked invalid."""
@@ -38,6 +46,25 @@ class Batch(NamedTuple):
     def with_fault(self, cause: Cause, fault: Array) -> "Batch":
         fault = namespace(self.scores).broadcast_to(fault, self.scores.shape)
         return self._replace(faults={**self.faults, cause: fault})
+
+    def with_hard_labels(self) -> "Batch":
+        """Makes each row of soft labels a negative and a positive, along a new first axis."""
+        if self.share is None:
+            return self
+        shape = (2, *self.scores.shape)
+        twice = functools.partial(jnp.broadcast_to, shape=shape)
+        positive = lax.broadcasted_iota(np.int32, shape, 0) == 1
+        share = jnp.where(positive, twice(self.share), 1 - twice(self.share))
+        # An invalid row is counted once, as a negative.
+        present = jnp.where(twice(self.invalid()), ~positive, share > 0)
+        return Batch(
+            twice(self.scores),
+            positive,
+            share if self.weights is None else share * twice(self.weights),
+            present if self.present is None else present & twice(self.present),
+            {cause: twice(fault) for cause, fault in self.faults.items()},
+            None if self.slices is None else twice(self.slices),
+        )
 
     def invalid(self) -> Array:
         """Which rows have a fault, whether or not they are present."""
@@ -75,7 +102,12 @@ def judge(task: Task, aligned: Inputs) -> Batch:
     scores, weights, mask = aligned.scores, aligned.weights, aligned.mask
     to_full_shape = functools.partial(namespace(scores).broadcast_to, shape=scores.shape)
     faults: dict[Cause, Array] = {}
-    present = None
+    present = slices = share = None
+    if aligned.slices is not None and task.num_slices is not None:
+        ids = aligned.slices.astype(np.float32)
+        is_stray = ~((ids >= 0) & (ids < task.num_slices) & (ids == jnp.floor(ids)))
+        slices = to_full_shape(jnp.where(is_stray, 0, ids).astype(np.int32))
+        faults[Cause.SLICE] = to_full_shape(is_stray)
     if mask is not None:
         mask = to_full_shape(mask)
         present = mask.astype(bool)
@@ -85,10 +117,24 @@ def judge(task: Task, aligned: Inputs) -> Batch:
         weights = to_full_shape(weights.astype(widest_float(scores)))
         faults[Cause.WEIGHT] = ~((weights >= 0) & (weights < np.inf))
         present = weights != 0 if present is None else present & (weights != 0)
-    positive, label_faults = _read_labels(task, aligned.labels)
+    if task.soft and aligned.labels.shape == scores.shape:
+        share, label_faults = _read_soft_labels(aligned.labels)
+        positive = share > 0.5
+    else:
+        positive, label_faults = _read_labels(task, aligned.labels)
     faults |= {cause: to_full_shape(fault) for cause, fault in label_faults.items()}
     faults[Cause.NAN_SCORE] = scores != scores
-    return Batch(scores, positive, weights, present, faults)
+    return Batch(scores, positive, weights, present, faults, slices, share)
+
+
+def _read_soft_labels(labels: Array) -> tuple[Array, dict[Cause, Array]]:
+    labels = labels.astype(np.float32)
+    faults = {
+        Cause.FRACTIONAL_LABEL: labels != labels,
+        Cause.NEGATIVE_LABEL: labels < -_ROUNDING,
+        Cause.LARGE_LABEL: labels > 1 + _ROUNDING,
+    }
+    return labels.clip(0, 1), faults
 
 
 def _read_labels(task: Task, labels: Array) -> tuple[Array, dict[Cause, Array]]:

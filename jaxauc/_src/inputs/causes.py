@@ -3,7 +3,7 @@
 import enum
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -35,13 +35,17 @@ class Cause(enum.IntEnum):
         cause._value_, cause.what, cause.advice = value, what, advice
         return cause
 
-    MASK = 0, "rows have a mask that is neither 0 nor 1", "pass fractions as `weights=`"
+    MASK = (
+        0,
+        "rows have a mask that is neither 0 nor 1",
+        "pass fractions as `weights=`; `select` and `pool` also count a slice id out of range here",
+    )
     WEIGHT = 1, "rows have a negative, infinite or NaN weight", "for padding, pass `mask=`"
     FRACTIONAL_LABEL = (
         2,
         "rows have a label that is NaN or not a whole number",
-        "are the arguments swapped? labels come first, then scores; soft or smoothed labels must "
-        "be made 0 or 1",
+        "are the arguments swapped? labels come first, then scores; labels between 0 and 1, as "
+        "from mixup, need `init(soft_labels=True)`",
     )
     NEGATIVE_LABEL = (
         3,
@@ -68,6 +72,12 @@ class Cause(enum.IntEnum):
         "rows have a group id that an int32 cannot hold",
         "pass ranks: `np.unique(ids, return_inverse=True)[1]`",
     )
+    SLICE = (
+        10,
+        "rows have a slice id out of range",
+        "ids are whole numbers from 0 to `num_slices - 1`; such a row may belong to any slice; "
+        "to leave it out, pass `mask=`",
+    )
 
 
 _TOO_HEAVY = (
@@ -77,6 +87,10 @@ _TOO_HEAVY = (
 _TOO_LIGHT = (
     "a class weighs so little that its sums underflow",
     "multiply all the weights by one large number",
+)
+_NAN_LABEL = (
+    "rows have a label that is NaN, or a class number that is not whole",
+    "for padding, pass `mask=`",
 )
 _EMPTY = "there are no rows (none was added, or all were masked, weighed nothing or decayed away)"
 
@@ -121,38 +135,54 @@ class Census(NamedTuple):
             sound, too_heavy = self.is_sound(), self._too_heavy()
         found = []
         for cause, counts in zip(Cause, self.invalid.T, strict=True):
-            # One bad row of a class task, or one bad call, is counted for every label.
-            shared = task.kind == "classes" or cause in (Cause.DECAY_FACTOR, Cause.LOST)
-            if count := np.ceil(counts.max() if shared else counts.sum()):
-                found.append(f"{count:,.0f} {cause.what}{_for_labels(counts > 0)} ({cause.advice})")
+            if count := _num_rows(task, cause, counts):
+                what, advice = cause.what, cause.advice
+                if task.soft and cause is Cause.FRACTIONAL_LABEL:
+                    what, advice = _NAN_LABEL
+                found.append(f"{count:,.0f} {what}{_for(task, counts > 0)} ({advice})")
         for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (self._too_light(), _TOO_LIGHT):
             if flags.any():
-                found.append(f"{what}{_for_labels(flags)} ({advice})")
-        if not (found or self.positives.any() or self.negatives.any()):
+                found.append(f"{what}{_for(task, flags)} ({advice})")
+        is_empty = sound & (self.positives == 0) & (self.negatives == 0)
+        if is_empty.all():
             return _EMPTY
+        missing = {"rows": is_empty}
         if needs_both_classes:
-            for name, mass in ("positives", self.positives), ("negatives", self.negatives):
-                if (absent := sound & (mass == 0)).any():
-                    found.append(
-                        f"there are no {name}{_for_labels(absent)}{_left_out(task, absent)}"
-                    )
+            missing = {"positives": self.positives == 0, "negatives": self.negatives == 0}
+        for name, flags in missing.items():
+            if (absent := sound & flags).any():
+                found.append(f"there are no {name}{_for(task, absent)}{_left_out(task, absent)}")
         return "; ".join(found)
 
 
-def _listed(flags: Array) -> str:
-    numbers = np.flatnonzero(flags)
-    return ", ".join(map(str, numbers[:10])) + (", ..." if numbers.size > 10 else "")
+def _num_rows(task: Task, cause: Cause, counts: Array) -> float:
+    """How many rows or calls had a fault. One may have been counted for several problems."""
+    counts = task.by_slice(counts)
+    if cause in (Cause.DECAY_FACTOR, Cause.LOST, Cause.SLICE):
+        return np.ceil(counts.max())
+    return np.ceil(counts.max(1).sum() if task.kind == "classes" else counts.sum())
 
 
-def _for_labels(flags: Array) -> str:
-    return f" for label {_listed(flags)}" if flags.size > 1 else ""
+def _listed(names: Sequence[object]) -> str:
+    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
+
+
+def _for(task: Task, flags: Array) -> str:
+    """Names the problems that are flagged."""
+    if flags.size == 1:
+        return ""
+    if task.num_slices is None or task.size == 1:
+        noun = "label" if task.num_slices is None else "slice"
+        return f" for {noun} {_listed(np.flatnonzero(flags).tolist())}"
+    pairs = np.argwhere(task.by_slice(flags)).tolist()
+    return f" for (slice, label) {_listed([tuple(pair) for pair in pairs[:11]])}"
 
 
 def _left_out(task: Task, absent: Array) -> str:
-    if absent.all():
+    if absent.all() or task.num_slices is not None:
         return ""
     noun = "class" if task.kind == "classes" else "label"
-    return f", so {noun} {_listed(absent)} is left out of the mean"
+    return f", so {noun} {_listed(np.flatnonzero(absent).tolist())} is left out of the mean"
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -163,9 +193,13 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
-    """`result`, after a warning if it is concrete and holds a NaN."""
+def holds_nan(result: object) -> bool:
+    """Whether a result is concrete and has a NaN anywhere."""
     leaves = jax.tree.leaves(result)
-    if not is_traced(leaves) and any(np.isnan(leaf).any() for leaf in to_host(leaves)):
+    return not is_traced(leaves) and any(np.isnan(leaf).any() for leaf in to_host(leaves))
+
+
+def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
+    if holds_nan(result):
         warn(f"The result is NaN: {cause()}.", NaNWarning)
     return result

@@ -67,6 +67,7 @@ class Inputs(NamedTuple):
     scores: Array
     weights: Array | None = None
     mask: Array | None = None
+    slices: Array | None = None
 
 
 def inputs_of(
@@ -75,6 +76,7 @@ def inputs_of(
     scores: ArrayLike,
     weights: ArrayLike | None,
     mask: ArrayLike | None,
+    slices: ArrayLike | None = None,
 ) -> Inputs:
     """Each argument that was given, through `as_array` or `for_device`."""
     return Inputs(
@@ -82,4 +84,5 @@ def inputs_of(
         convert("scores", scores),
         None if weights is None else convert("weights", weights),
         None if mask is None else convert("mask", mask),
+        None if slices is None else convert("slices", slices),
     )

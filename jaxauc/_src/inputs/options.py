@@ -3,16 +3,16 @@
 import operator
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-import jax
 import numpy as np
 
 from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.numerics.backends import Array, ArrayLike
-from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.numerics.dispatch import is_traced, to_host
 
 Average: TypeAlias = Literal["macro", "weighted", "micro", None]
 GroupAverage: TypeAlias = Literal["macro", "weighted", "micro", "rows", None]
-Curve: TypeAlias = Literal["ROC", "PR"]
+Curve: TypeAlias = Literal["ROC", "PR", "PRGAIN"]
+BoundedCurve: TypeAlias = Literal["ROC", "PR"]
 Goal: TypeAlias = Literal["precision", "f1"]
 Resolution: TypeAlias = Literal["high", "medium", "low"]
 SummationMethod: TypeAlias = Literal[
@@ -21,32 +21,69 @@ SummationMethod: TypeAlias = Literal[
 
 
 class Task(NamedTuple):
-    """How many binary problems a batch holds, and how its labels encode them."""
+    """How many binary problems a state holds, and how a batch's labels encode them.
+
+    Each label of each slice is a problem, and they are laid out slice by slice. Once a batch has
+    been counted, an axis that is called `labels` runs over all of them.
+
+    Attributes:
+      kind: How labels are given.
+      size: The number of labels or classes.
+      num_slices: None if rows have no slice.
+      soft: Whether a label may be any number in [0, 1].
+    """
 
     kind: Literal["binary", "labels", "classes"] = "binary"
     size: int = 1
+    num_slices: int | None = None
+    soft: bool = False
 
     @classmethod
-    def of(cls, num_labels: int | None, num_classes: int | None) -> "Task":
+    def of(
+        cls,
+        num_labels: int | None,
+        num_classes: int | None,
+        num_slices: int | None = None,
+        soft_labels: bool = False,
+    ) -> "Task":
         if num_labels is not None and num_classes is not None:
             raise ValueError(
                 "Give at most one of num_labels (a 0 or 1 for each label) and num_classes (one "
                 f"integer a row); got {num_labels} and {num_classes}."
             )
+        if num_slices is not None:
+            num_slices = whole_number("num_slices", num_slices, least=1)
+        rest = num_slices, bool(soft_labels)
         if num_labels is not None:
-            return cls("labels", whole_number("num_labels", num_labels, least=1))
+            return cls("labels", whole_number("num_labels", num_labels, least=1), *rest)
         if num_classes is not None:
-            return cls("classes", whole_number("num_classes", num_classes, least=2))
-        return cls()
+            return cls("classes", whole_number("num_classes", num_classes, least=2), *rest)
+        return cls("binary", 1, *rest)
 
-    def unwrap(self, by_label: Any) -> Any:
-        """Values for each label, without that axis if the task is binary."""
-        return by_label[0] if self.kind == "binary" else by_label
+    @property
+    def num_problems(self) -> int:
+        return (self.num_slices or 1) * self.size
+
+    @property
+    def slice_axis(self) -> tuple[int, ...]:
+        return () if self.num_slices is None else (self.num_slices,)
+
+    def by_slice(self, values: Any) -> Any:
+        """Splits the first axis into slices and labels. With no slices there is one."""
+        slices = self.num_slices or 1
+        return values.reshape(slices, len(values) // slices, *values.shape[1:])
+
+    def unwrap(self, values: Any) -> Any:
+        """Values for each problem, with the slice axis and the label axis that the user knows."""
+        if self.num_slices is None:
+            return values[0] if self.kind == "binary" else values
+        return values if self.kind == "binary" else self.by_slice(values)
 
     @property
     def settings(self) -> list[str]:
-        """As in `["labels=14"]`."""
-        return [] if self.kind == "binary" else [f"{self.kind}={self.size}"]
+        """As in `["labels=14", "slices=200", "soft"]`."""
+        labels = [] if self.kind == "binary" else [f"{self.kind}={self.size}"]
+        return [*labels, *(f"slices={n}" for n in self.slice_axis), *["soft"] * self.soft]
 
 
 def one_of(name: str, value: Any, literal: Any) -> Any:
@@ -57,9 +94,9 @@ def one_of(name: str, value: Any, literal: Any) -> Any:
     return value
 
 
-def curve_name(curve: str) -> Curve:
+def curve_name(curve: str, literal: Any = Curve) -> Any:
     """A curve that was named in any letter case."""
-    return one_of("curve", str(curve).upper(), Curve)
+    return one_of("curve", str(curve).upper(), literal)
 
 
 def at_most_one(**options: object) -> None:
@@ -76,14 +113,20 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
 
 
 def fraction(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> Array:
-    """A float scalar in [0, 1]. The range of a traced one is left for the caller to check."""
+    """`fractions`, for a scalar."""
+    if shape := np.shape(value):
+        raise ValueError(f"{name} must be a scalar; got shape {shape}.")
+    return fractions(name, value, exclude=exclude)
+
+
+def fractions(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> Array:
+    """Floats in [0, 1]. The range of traced ones is left for the caller to check."""
     array = as_array(name, value)
-    if array.ndim:
-        raise ValueError(f"{name} must be a scalar; got shape {array.shape}.")
     if is_traced(array):
         return array if array.dtype == np.float64 else array.astype(np.float32)
-    number = float(jax.device_get(array))
-    if not 0 <= number <= 1 or number in exclude:
-        interval = f"{'(' if 0 in exclude else '['}0, 1{')' if 1 in exclude else ']'}"
-        raise ValueError(f"{name} must lie in {interval}; got {number}.")
-    return np.asarray(number, np.float32 if array.dtype == np.float32 else np.float64)
+    numbers = np.asarray(to_host(array), np.float32 if array.dtype == np.float32 else np.float64)
+    for number in numbers.ravel().tolist():
+        if not 0 <= number <= 1 or number in exclude:
+            interval = f"{'(' if 0 in exclude else '['}0, 1{')' if 1 in exclude else ']'}"
+            raise ValueError(f"{name} must lie in {interval}; got {number}.")
+    return numbers

@@ -16,7 +16,15 @@ def align(task: Task, inputs: Inputs) -> Inputs:
         None if values is None else beside_scores(name, values, task, scores.shape)
         for name, values in (("weights", inputs.weights), ("mask", inputs.mask))
     )
-    return Inputs(labels, scores, weights, mask)
+    if (task.num_slices is None) != (inputs.slices is None):
+        raise ValueError(
+            "A state from `init(num_slices=...)` needs `slices=` in every update, and no other "
+            f"takes it; got {'no slices' if inputs.slices is None else 'slices'} for "
+            f"num_slices={task.num_slices}."
+        )
+    if inputs.slices is None:
+        return Inputs(labels, scores, weights, mask)
+    return Inputs(labels, scores, weights, mask, _ids("slices", inputs.slices, task, scores.shape))
 
 
 def count_rows(aligned: Array) -> int:
@@ -29,15 +37,18 @@ def check_rows(num_rows: int) -> None:
 
 
 def _with_label_axis(task: Task, labels: Array, scores: Array) -> tuple[Array, Array]:
-    """Gives both arrays a last axis for the labels. For classes, that of `labels` has size 1."""
+    """Gives both arrays a last axis for the labels. For class numbers it has size 1."""
     given = f"got labels {labels.shape} and scores {scores.shape}"
     if task.kind == "classes":
         leading = scores.shape[:-1]
+        if task.soft and labels.shape == scores.shape == (*leading, task.size):
+            return labels, scores
         if scores.shape[-1:] != (task.size,) or labels.shape not in (leading, (*leading, 1)):
             raise ValueError(
                 f"With num_classes={task.size}, labels are integers of shape (...) and scores have "
                 f"shape (..., {task.size}); {given}. For one-hot labels pass "
-                "`labels.argmax(-1)`, and check that the two are not swapped."
+                "`labels.argmax(-1)`, for soft ones set `soft_labels=True`, and check that the two "
+                "are not swapped."
             )
         return labels.reshape((*leading, 1)), scores
     shape = min(labels.shape, scores.shape, key=len)
@@ -77,10 +88,14 @@ def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) 
 
 def one_for_each_row(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
     """Ids in the shape of aligned scores, but with a last axis of 1."""
+    return namespace(ids).broadcast_to(_ids(name, ids, task, shape), (*shape[:-1], 1))
+
+
+def _ids(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
     aligned = beside_scores(name, ids, task, shape)
     if aligned.shape[-1] != 1:
         raise ValueError(
             f"{name} must have one id for each row, which its labels share; got {name} {ids.shape} "
             f"for scores {shape}."
         )
-    return namespace(aligned).broadcast_to(aligned, (*shape[:-1], 1))
+    return aligned

@@ -5,6 +5,7 @@ Code that is written with these, and with `namespace`, serves both without askin
 
 import functools
 import math
+import operator
 import statistics
 from collections.abc import Callable
 from types import ModuleType
@@ -109,6 +110,15 @@ def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
     return jax.tree.map(lambda *values: np.stack(values), *results)
 
 
+def each_in_turn(function: Callable[[Any], Any], tree: Any, *, at_once: int | None = None) -> Any:
+    """`lax.map`, whose memory is that of a few entries, or on the host a loop."""
+    leaves = jax.tree.leaves(tree)
+    if namespace(*leaves) is jnp:
+        return lax.map(function, tree, batch_size=at_once)
+    results = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
+    return jax.tree.map(lambda *values: np.stack(values), *results)
+
+
 def first_rows(x: Array, count: Array) -> Array:
     """`x[:count]` on the host. On a device, where lengths are static, it is all of `x`."""
     return x[:count] if isinstance(x, np.ndarray) else x
@@ -125,11 +135,11 @@ def search_rows(ascending: Array, values: Array, side: Literal["left", "right"])
     return each_row(search, comparable(ascending), comparable(values))
 
 
-def sum_runs(run: Array, weights: Array) -> Array:
-    """The weight in each numbered run. On a device, zeros pad the result to the number of rows."""
+def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:
+    """The weight in each numbered run. Zeros pad it to `size`, or on a device to the rows."""
     if isinstance(run, np.ndarray):
-        return np.bincount(run, weights).astype(np.float64, copy=False)
-    return scatters.weighted_histogram([run], jnp.asarray(weights), run.shape[0])[0]
+        return np.bincount(run, weights, size or 0).astype(np.float64, copy=False)
+    return scatters.weighted_histogram([run], jnp.asarray(weights), size or run.shape[0])[0]
 
 
 def normal_quantile(tail: Array, like: Array) -> Array:

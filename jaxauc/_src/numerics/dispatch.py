@@ -40,7 +40,20 @@ def to_host(tree: Any) -> Any:
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
-    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
+    return jax.tree.map(_put, tree)
+
+
+def _put(x: Any) -> jax.Array:
+    if isinstance(x, jax.Array):
+        return x
+    if np.ndim(x):
+        return jax.device_put(x)
+    # A compiled call takes a fifth of the time, which is a third of that of a small reader.
+    with jax.transfer_guard_host_to_device("allow"):
+        return _identity(x)
+
+
+_identity = jax.jit(lambda x: x)
 
 
 def meshes(tree: object) -> list[AbstractMesh]:

@@ -7,12 +7,12 @@ from jaxauc._src.numerics.scans import sum_before
 
 
 def mean_of_defined(values: Array, defined: Array, weights: Array | None = None) -> Array:
-    """The mean of the values that are defined, or NaN if none is."""
+    """The mean of the values that are defined, along the last axis, or NaN if none is."""
     xp = namespace(values)
     weights = defined.astype(values.dtype) if weights is None else xp.where(defined, weights, 0)
-    weights = ratio(weights, weights.max(initial=0))
-    result = ratio((xp.where(defined, values, 0) * weights).sum(), weights.sum())
-    return xp.where(defined.any(), result, np.nan)
+    weights = ratio(weights, weights.max(-1, keepdims=True, initial=0))
+    result = ratio((xp.where(defined, values, 0) * weights).sum(-1), weights.sum(-1))
+    return xp.where(defined.any(-1), result, np.nan)
 
 
 def placements(positives: Array, negatives: Array) -> tuple[Array, Array]:

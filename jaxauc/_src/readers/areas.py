@@ -10,7 +10,7 @@ from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
 from jaxauc._src.numerics.dispatch import to_device
-from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
 from jaxauc._src.readers.averaging import estimated
 from jaxauc._src.readers.crowding import Estimated
@@ -32,7 +32,9 @@ def compute(
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      curve: "ROC" or "PR", in any letter case. The PR area is not the average precision.
+      curve: "ROC", "PR" or "PRGAIN", in any letter case. The PR area is not the average precision.
+        "PRGAIN" is the area under precision gain against recall gain (Flach and Kull, 2015), by
+        trapezoids between thresholds, as in Keras.
       summation_method: How to cross a bin. "careful_interpolation" (or "interpolation") is the
         trapezoid for ROC, so that ties count half, and Davis and Goadrich's (2006) interpolation
         for PR. "trapezoidal", "minoring" and "majoring" take the mean, the lower and the higher of
@@ -41,7 +43,7 @@ def compute(
         "micro" pools their rows, and None gives each. A label with no value is left out.
 
     Returns:
-      The area. It is NaN after an invalid row, with no positives, or for ROC with no negatives.
+      The area. It is NaN after an invalid row, with no positives, or but for PR with no negatives.
     """
     curve = check_options(curve, summation_method, average)
     one_sided = summation_method in ("minoring", "majoring")
@@ -74,8 +76,10 @@ def _compute(
     if curve == "ROC":
         area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
         return estimated(source, tally, area, crowding.of_pairs(tally), average=average)
-    area = _pr_area(halved(tally, keep_whole=False), method)
-    return estimated(source, tally, area, _pr_margin(tally), average=average, needs_negatives=False)
+    is_gain = curve == "PRGAIN"
+    area = (_gain_area if is_gain else _pr_area)(halved(tally, keep_whole=False), method)
+    margin = _pr_margin(tally)
+    return estimated(source, tally, area, margin, average=average, needs_negatives=is_gain)
 
 
 def over_positives(tally: Tally, values: Array) -> Array:
@@ -115,11 +119,27 @@ def _pr_area(tally: Tally, method: SummationMethod) -> Array:
         slope = ratio(p, p + n)
         intercept = tp * ratio(n, p + n) - fp * slope
         return over_positives(tally, slope + ratio(intercept * log_growth(p + n, tp + fp), p + n))
-    xp = namespace(p)
-    ends = precision(tp, fp), precision(tp + p, fp + n)
-    if method == "trapezoidal":
-        return over_positives(tally, (ends[0] + ends[1]) / 2)
-    return over_positives(tally, (xp.minimum if method == "minoring" else xp.maximum)(*ends))
+    return over_positives(tally, _height(precision(tp, fp), precision(tp + p, fp + n), method))
+
+
+def _height(start: Array, end: Array, method: SummationMethod) -> Array:
+    """That of a curve across a bin, from its two ends."""
+    if method in ("minoring", "majoring"):
+        xp = namespace(start)
+        return (xp.minimum if method == "minoring" else xp.maximum)(start, end)
+    return (start + end) / 2
+
+
+def _gain_area(tally: Tally, method: SummationMethod) -> Array:
+    """Precision gain is `1 - FPR / TPR`. Recall gain is `1 - (P / N) (1 - TPR) / TPR`, or 0."""
+    xp, odds = namespace(tally.positives), ratio(*tally.totals)
+    p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
+    ends = [(0, 0), (0, 1)]
+    tpr, fpr = (sum_before(xp.pad(x, ends)) for x in (p, n))
+    fnr = xp.pad(sum_after(p) + p, ends)
+    recall_gain = xp.where(tpr > 0, 1 - ratio(odds * fnr, tpr), 0).clip(0)
+    gain = 1 - ratio(xp.where(tpr > 0, fpr, 0), tpr)
+    return (xp.diff(recall_gain) * _height(gain[:, :-1], gain[:, 1:], method)).sum(-1)
 
 
 @reading.public

@@ -4,7 +4,7 @@ import functools
 
 import jax.numpy as jnp
 
-from jaxauc._src.inputs.options import Average, Curve
+from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
 from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_before
@@ -19,7 +19,7 @@ _ROUNDING = 2.0**-20
 
 
 @reading.public
-def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> Interval:
+def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macro") -> Interval:
     """An interval that holds both the exact value of the rows seen and the one that is reported.
 
     It covers the error of the grid, and says nothing of sampling: see `confidence_interval`. For a
@@ -38,11 +38,12 @@ def bounds(x: Readable, *, curve: Curve = "ROC", average: Average = "macro") -> 
       >>> print("{:.2f} to {:.2f}".format(*jaxauc.bounds(state)))
       0.25 to 0.75
     """
-    curve = areas.check_options(curve, average=average)
+    areas.check_options(average=average)
+    curve = curve_name(curve, BoundedCurve)
     return Interval(*to_device(reading.read(_bounds, x, curve=curve, average=average)))
 
 
-def _bounds(source: Source, reported: Tally, *, curve: Curve, average: Average) -> Estimated:
+def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve, average: Average) -> Estimated:
     roc, pooled = curve == "ROC", average == "micro"
     summarise = functools.partial(averaging.summarise, source, average=average, needs_negatives=roc)
     value = summarise(reported, areas.roc_area(reported) if roc else areas.mean_precision(reported))

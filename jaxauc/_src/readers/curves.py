@@ -1,11 +1,13 @@
 """Curves, and the confusion matrix at given thresholds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxauc._src.inputs.conversion import as_array
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.inputs.options import whole_number
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, search_rows
+from jaxauc._src.numerics.scans import first_true, monotone_cumsum
 from jaxauc._src.readers import averaging, crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
@@ -46,8 +48,8 @@ def confusion(
         knows, so that the returned threshold gives exactly the returned counts.
 
     Returns:
-      Arrays with the shape of `thresholds`, after a label axis if `x` has labels or classes. They
-      include the thresholds that were used.
+      Arrays with the shape of `thresholds`, after any slice and label axes. They include
+      the thresholds that were used.
 
     Example:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])
@@ -79,12 +81,12 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
         index = points.count_bins(tally, wanted, inclusive=False).clip(0, num_bins - 1)
         if tally.interior is None:
             wanted = points.take(tally.thresholds, index)
-    if tally.tie_reaches is None:
+    if tally.places is None:
         counts = points.after_bins(tally, wanted, points.count_bins(tally, wanted, inclusive=True))
     else:
         # Several bins share the threshold +inf, and only the last of them can have rows.
         index = xp.maximum(index, points.count_bins(tally, wanted, inclusive=True) - 1)
-        counts = points.within_bins(tally, wanted, index, tally.tie_reaches(asked))
+        counts = points.within_bins(tally, wanted, index, tally.places.tie_reaches(asked))
         inside = wanted > points.take(tally.thresholds, index)
         margin = xp.where(inside, crowding.of_rates(tally, index), 0)
     defined = averaging.is_sound(source, tally) & (thresholds == thresholds).reshape(1, -1)
@@ -94,43 +96,72 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
 
 
 @reading.public
-def roc_curve(x: Readable, *, certain: bool = False) -> RocCurve:
+def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> RocCurve:
     """The ROC curve, whose area is that of `compute`.
 
     Its length does not depend on traced values, so empty bins repeat a point.
 
     Args:
       x: A state, a buffer or the result of `exact`.
+      max_points: Keep only this many, evenly spaced along the curve and with both of its ends. If
+        it has no more distinct points than that, they are all kept.
       certain: Give only points that their thresholds reproduce exactly, as in `confusion`.
 
     Returns:
-      The points. With labels or classes, each array has a label axis first.
+      The points. Each array has any slice and label axes first.
     """
-    return reading.read(_roc_curve, x, certain=certain)
+    return reading.read(_roc_curve, x, max_points=_checked(max_points), certain=certain)
 
 
-def _roc_curve(source: Source, tally: Tally) -> Estimated:
+def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
     counts, margin = _everywhere(source, tally)
-    return Estimated(RocCurve(_rate(counts.fp), _rate(counts.tp), counts.thresholds), margin)
+    curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(RocCurve(*curve), margin)
 
 
 @reading.public
-def pr_curve(x: Readable, *, certain: bool = False) -> PrCurve:
+def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> PrCurve:
     """The precision-recall curve, laid out as `roc_curve` is. It starts at precision 1.
 
     Args:
       x: A state, a buffer or the result of `exact`.
+      max_points: As in `roc_curve`.
       certain: As in `roc_curve`.
 
     Returns:
-      The points. With labels or classes, each array has a label axis first.
+      The points. Each array has any slice and label axes first.
     """
-    return reading.read(_pr_curve, x, certain=certain)
+    return reading.read(_pr_curve, x, max_points=_checked(max_points), certain=certain)
 
 
-def _pr_curve(source: Source, tally: Tally) -> Estimated:
+def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
     counts, margin = _everywhere(source, tally)
-    return Estimated(PrCurve(counts.precision, _rate(counts.tp), counts.thresholds), margin)
+    curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(PrCurve(*curve), margin)
+
+
+def _checked(max_points: int | None) -> int | None:
+    return None if max_points is None else whole_number("max_points", max_points, least=2)
+
+
+def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
+    """The first points at or past even distances along a curve, which runs along the last axis."""
+    xp, (*outer, length) = namespace(x), x.shape
+    if max_points is None or length <= max_points:
+        return [x, y, thresholds]
+    fields = [field.reshape(-1, length) for field in (x, y, thresholds)]
+    steps: Any = sum(xp.nan_to_num(xp.abs(xp.diff(v, prepend=v[:, :1]))) for v in fields[:2])
+    turn, moves = xp.arange(max_points, dtype=x.dtype)[None], (steps > 0).astype(x.dtype)
+    # If every point that moves has room, distance is counted in moves.
+    has_room = moves.sum(1, keepdims=True) < max_points
+    distance = monotone_cumsum(xp.where(has_room, moves, steps))
+    whole = distance[:, -1:]
+    wanted = xp.where(has_room, turn, turn * whole / (max_points - 1))
+    kept = search_rows(distance, xp.minimum(wanted, whole), "left")
+    # Rounding can lose the last steps, which are short.
+    last = length - 1 - first_true(moves[:, ::-1] > 0)[:, None]
+    kept = xp.where(turn == max_points - 1, last, kept)
+    return [points.take(field, kept).reshape(*outer, max_points) for field in fields]
 
 
 def _rate(running: Array) -> Array:

@@ -46,7 +46,7 @@ def halved(tally: Tally, *, keep_whole: bool) -> Tally:
             lean=_interleave(0 * lean, 0 * lean),
             doubt=_interleave(interior.doubt, interior.doubt),
         ),
-        tally.tie_reaches,
+        tally.places,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Goal
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.backends import Array, ArrayLike, each_in_turn, namespace, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import first_true, sum_before
 from jaxauc._src.readers import averaging, crowding, points, reading
@@ -40,14 +40,16 @@ def operating_point(
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      max_fpr: The highest false positive rate to allow.
+      max_fpr: The highest false positive rate to allow. Each limit is a scalar or an array, and
+        they broadcast together.
       min_tpr: The lowest true positive rate to allow.
       min_precision: The lowest precision to allow. Some row must then be predicted positive.
       maximize: Take the highest "precision" or "f1" for best, and then the highest TPR.
       certain: Choose only among thresholds whose counts are known exactly, as in `confusion`.
 
     Returns:
-      Scalars, or one entry for each label. They are NaN if no threshold meets the limits.
+      Arrays with the shape of the limits, after any slice and label axes. They are NaN where no
+      threshold meets the limits.
 
     Example:
       >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
@@ -59,12 +61,15 @@ def operating_point(
         options.one_of("maximize", maximize, Goal)
     given = {"max_fpr": max_fpr, "min_tpr": min_tpr, "min_precision": min_precision}
     limits = {
-        name: _allowed_error(name, options.fraction(name, limit))
+        name: _allowed_error(name, options.fractions(name, limit))
         for name, limit in given.items()
         if limit is not None
     }
+    shapes = {name: limit.shape for name, limit in limits.items() if limit.ndim}
+    if 0 in np.broadcast_shapes(*shapes.values()):
+        raise ValueError(f"An array of limits needs at least one; got shapes {shapes}.")
     cause = "no threshold meets the limits"
-    return reading.read(_operating_point, x, limits, goal=maximize, certain=certain, cause=cause)
+    return reading.read(_operating_points, x, limits, goal=maximize, certain=certain, cause=cause)
 
 
 def _allowed_error(name: str, limit: Array) -> Array:
@@ -90,11 +95,25 @@ def _meets(name: str, allowed_error: Array, counts: Confusion) -> Array:
     return (wrong <= allowed) & (wrong + right > 0)
 
 
-def _operating_point(
+def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
 ) -> Estimated:
     tally = halved(tally, keep_whole=True)
-    xp, counts = namespace(tally.positives), points.at_every_bin(tally)
+    best = functools.partial(_best_point, source, tally, points.at_every_bin(tally), goal=goal)
+    shape = np.broadcast_shapes(*(limit.shape for limit in limits.values()))
+    if not shape:
+        return best(limits)
+    xp = namespace(tally.positives)
+    limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
+    found, margin = each_in_turn(best, limits, at_once=8)
+    fields = (xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found)
+    return Estimated(Confusion(*fields), margin)
+
+
+def _best_point(
+    source: Source, tally: Tally, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
+) -> Estimated:
+    xp = namespace(tally.positives)
     crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
     if tally.interior is not None:
         inner = (_inside(tally, index) for index in crossed)

@@ -8,6 +8,7 @@ from jaxauc._src.exact.exact import Exact
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import areas, losses, reading
 from jaxauc._src.readers.reading import Readable
+from jaxauc._src.readers.selecting import pool
 from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.state import State
 
@@ -42,7 +43,7 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    x = reading.sorted_once(x)
+    x = pool(reading.sorted_once(x))
     if isinstance(reading.source_of(x), Losses):
         name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x))
     else:

@@ -16,7 +16,6 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import crowding
 from jaxauc._src.state.auc import Counts
-from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
 
@@ -131,10 +130,6 @@ def read(
     """`evaluate_tally`, with a warning for a result that is open, or NaN for the given `cause`."""
     result, margin = evaluate_tally(reader, x, *arguments, **options)
     crowding.warn_if_open(margin)
-    return warn_if_nan(result, x, cause)
-
-
-def warn_if_nan(result: Result, x: Readable, cause: str = "") -> Result:
     return causes.warn_if_nan(result, lambda: explain(x) or cause)
 
 
@@ -146,10 +141,10 @@ def _census(source: Sums | Exact) -> Census:
     return source.census()
 
 
-def explain(x: Readable) -> str:
+def explain(x: Readable, *, needs_both_classes: bool = True) -> str:
     """Why a result of a concrete `x` is NaN, or nothing."""
     if isinstance(x, Buffer) and (cause := unpacking.why_incomplete(x)):
         return cause
     x = sorted_once(x)
-    census, source = jax.device_get(census_of(x)), source_of(x)
-    return census.explain(source.task, needs_both_classes=not isinstance(source, Losses))
+    census = jax.device_get(census_of(x))
+    return census.explain(task_of(x), needs_both_classes=needs_both_classes)

@@ -8,7 +8,9 @@ from jaxauc._src.exact.exact import Exact
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import reading
 from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
+from jaxauc._src.state.state import State, unpack
 
 
 class Totals(NamedTuple):
@@ -27,7 +29,7 @@ def totals(x: Readable) -> Totals:
       x: A state of any kind, a buffer or the result of `exact`.
 
     Returns:
-      Scalars, or one entry for each label.
+      Scalars, or one entry for each slice and label.
 
     Example:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 1, -1], [0.1, 0.3, 0.6, 0.8])
@@ -55,8 +57,9 @@ def check(x: Readable) -> None:
     """
     if dispatch.is_traced(x):
         raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")
-    if cause := reading.explain(x):
-        several = reading.task_of(x).size > 1
+    is_loss = isinstance(x, State) and isinstance(unpack(x), Losses)
+    if cause := reading.explain(x, needs_both_classes=not is_loss):
+        several = reading.task_of(x).num_problems > 1
         raise ValueError(
             f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
         )

@@ -75,7 +75,7 @@ def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[ja
     else:
         routed = [layout.route(slot, batch) for slot in slots]
     # The places are written to memory, so narrow ones are faster.
-    return [layout.place(x, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
+    return [layout.place(x, batch, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
 
 
 def _add_in_place(
@@ -86,7 +86,7 @@ def _add_in_place(
         flat = slots.ravel() + scatters.histogram(places, amounts, layout.size).astype(slots.dtype)
     else:
         flat = scatters.scatter_add(slots.ravel(), places, amounts.astype(slots.dtype))
-    return layout.with_totals(flat, accumulate.totals_of(batch, amounts))
+    return layout.with_totals(flat, accumulate.totals_of(layout, batch, amounts))
 
 
 def _make_room(store: Limbs, num_rows: int) -> Limbs:

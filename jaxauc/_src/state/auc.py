@@ -15,7 +15,6 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import fusion_barrier
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Split, Tally
@@ -36,7 +35,7 @@ class AucSpec:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.task.size, self.grid.table_sizes)
+        return Layout(self.task, self.grid.table_sizes)
 
     @property
     def needs_unit_interval(self) -> bool:
@@ -45,17 +44,11 @@ class AucSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return self.grid.bins(jnp.asarray(batch.scores))
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
+    def side_sums(self, batch: Batch) -> dict[tuple[SideSum, SideSum], jax.Array]:
         if batch.weights is None:
             return {}
         weights = jnp.where(batch.weights == 1, 0, batch.valid_weights()).clip(max=_HEAVIEST)
-        signed = fusion_barrier(jnp.where(batch.positive, weights, -weights))
-        sums = {}
-        for side, in_class in enumerate([jnp.maximum(-signed, 0), jnp.maximum(signed, 0)]):
-            sums[WEIGHTS[side]], sums[SQUARES[side]] = in_class, in_class * in_class
-        # These need few digits, and a sum in float64 would take longer than the rest of `update`.
-        totals = {which: x.sum(tuple(range(x.ndim - 1))) for which, x in sums.items()}
-        return {which: (total, jnp.zeros_like(total)) for which, total in totals.items()}
+        return {WEIGHTS: weights, SQUARES: weights * weights}
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)
@@ -81,7 +74,7 @@ class Counts(Sums):
         return estimate.tally(*self._coarse_and_fine(pooled))
 
     def _slots(self, pooled: bool) -> jax.Array:
-        return self.slots.sum(0, keepdims=True) if pooled else self.slots
+        return self.task.by_slice(self.slots).sum(1) if pooled else self.slots
 
     def _coarse_and_fine(self, pooled: bool) -> tuple[jax.Array, jax.Array]:
         assert isinstance(self.spec.grid, DefaultGrid)

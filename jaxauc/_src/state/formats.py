@@ -20,7 +20,7 @@ from jaxauc._src.state.loss import LossSpec
 from jaxauc._src.state.spec import Spec
 
 VERSION = "v1"
-TASK = r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?"
+TASK = r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?(?:,slices=(?P<slices>\d+))?(?P<soft>,soft)?"
 MAX_STATE_BYTES = 2**30
 
 # For each pattern of a setting, the spec of the pattern's one group and a task.
@@ -41,8 +41,9 @@ def name_of(spec: Spec) -> str:
     """The name of a spec whose state is not too large."""
     size = 8 * spec.layout.size
     if size > MAX_STATE_BYTES:
+        in_slices = " (over all slices)" if spec.task.num_slices else ""
         raise ValueError(
-            f"A state holds at most 1 GiB; {spec.layout.num_labels:,} labels of "
+            f"A state holds at most 1 GiB; {spec.layout.num_labels:,} labels{in_slices} of "
             f"{sum(spec.layout.table_sizes):,} bins would take {size / 2**30:.2f} GiB. Use fewer "
             "thresholds, resolution='low', or `exact`."
         )
@@ -51,8 +52,9 @@ def name_of(spec: Spec) -> str:
 
 def task_of(match: re.Match[str]) -> Task:
     """The task that the pattern `TASK` found."""
-    kind: Any = match["kind"]
-    return Task(kind, int(match["size"])) if kind else Task()
+    kind: Any = match["kind"] or "binary"
+    num_slices = int(match["slices"]) if match["slices"] else None
+    return Task(kind, int(match["size"] or 1), num_slices, bool(match["soft"]))
 
 
 @functools.lru_cache
@@ -90,5 +92,6 @@ def auc_spec(
     if thresholds is not None:
         return AucSpec(CustomGrid.of(thresholds), task)
     if resolution is None:
-        resolution = "high" if task.size <= 128 else "medium" if task.size <= 1024 else "low"
+        tables = task.num_problems
+        resolution = "high" if tables <= 128 else "medium" if tables <= 1024 else "low"
     return AucSpec(RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)

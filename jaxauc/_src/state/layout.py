@@ -20,6 +20,7 @@ from jax import lax
 
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Cause
+from jaxauc._src.inputs.options import Task
 
 # Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
 V1_CAUSES = tuple(Cause(value) for value in range(8))
@@ -49,10 +50,18 @@ SQUARES = SideSum(1, Cause.LARGE_LABEL), SideSum(1, Cause.DECAY_FACTOR)
 class Layout:
     """The slots of one kind of state. An argument named `slots` is an array of its shape."""
 
-    num_labels: int
+    task: Task
     table_sizes: tuple[int, ...]
     num_reserved: int = 0
-    causes: tuple[Cause, ...] = V1_CAUSES
+
+    @property
+    def num_labels(self) -> int:
+        """Those of all the slices together."""
+        return self.task.num_problems
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return V1_CAUSES if self.task.num_slices is None else (*V1_CAUSES, Cause.SLICE)
 
     @property
     def width(self) -> int:
@@ -103,6 +112,10 @@ class Layout:
         # A bad factor is stored once, and concerns every label.
         zeros = jnp.zeros(self.num_labels, slots.dtype)
         by_cause[Cause.DECAY_FACTOR] = by_cause[Cause.DECAY_FACTOR][0] + zeros
+        if self.task.num_slices is not None:
+            # So is a row with no valid slice, in the first one.
+            strays = by_cause[Cause.SLICE][: self.task.size]
+            by_cause[Cause.SLICE] = jnp.tile(strays, self.task.num_slices)
         return jnp.stack([by_cause.get(cause, zeros) for cause in Cause], 1)
 
     @staticmethod
@@ -129,11 +142,17 @@ class Layout:
             slot = jnp.where(fault, np.uint32(repeat * self._cause_slot(cause)), slot)
         return slot + jnp.where(batch.positive, np.uint32(repeat * self.width), np.uint32(0))
 
-    def place(self, routed: jax.Array, dtype: type = np.int32) -> jax.Array:
-        """The places of routed rows, whose last axis is the label."""
+    def problems(self, batch: Batch) -> jax.Array:
+        """For each score, its index along the first axis of the slots, as uint32."""
+        label = lax.broadcasted_iota(jnp.uint32, batch.scores.shape, batch.scores.ndim - 1)
+        if batch.slices is None:
+            return label
+        return batch.slices.astype(jnp.uint32) * self.task.size + label
+
+    def place(self, routed: jax.Array, batch: Batch, dtype: type = np.int32) -> jax.Array:
+        """The places of routed rows."""
         chex.assert_scalar_in(self.size - 1, 0, int(np.iinfo(dtype).max))
-        label = lax.broadcasted_iota(jnp.uint32, routed.shape, routed.ndim - 1)
-        return (label * (2 * self.width) + routed).astype(dtype)
+        return (self.problems(batch) * (2 * self.width) + routed).astype(dtype)
 
     def places_of(self, which: SideSum) -> jax.Array:
         """The place of a side sum for each label."""
@@ -152,6 +171,26 @@ class Layout:
         """Counts a fault that belongs to no row."""
         amount = jnp.where(is_bad, np.float32(len(self.table_sizes)), np.float32(0))
         return slots.at[0, 0, self._cause_slot(cause)].add(amount)
+
+    def with_faults_of(
+        self, slots: jax.Array, first_slice: jax.Array, whole: jax.Array
+    ) -> jax.Array:
+        """Gives some of the labels or slices of `whole` the faults that it stores only once.
+
+        `first_slice` has the same labels as one slice of `slots`.
+        """
+        bad_call = 0, 0, self._cause_slot(Cause.DECAY_FACTOR)
+        slots = slots.at[bad_call].set(whole[bad_call])
+        if self.task.num_slices is None:
+            return slots
+        strays = self._cause_slot(Cause.SLICE)
+        return slots.at[: len(first_slice), :, strays].set(first_slice[..., strays])
+
+    def without_slices(self, slots: jax.Array) -> jax.Array:
+        """One slice, in the layout of a state that has none, and so no slot for their cause."""
+        strays = self._cause_slot(Cause.SLICE)
+        slots = slots.at[..., self._cause_slot(Cause.MASK)].add(slots[..., strays])
+        return jnp.concatenate([slots[..., :strays], slots[..., strays + 1 :]], -1)
 
     def scales(self, of_classes: jax.Array, of_invalid: jax.Array) -> jax.Array:
         """A factor for every slot, from one for each `(label, class)` and `(label, cause)`."""

@@ -9,9 +9,7 @@ import numpy as np
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import ratio
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import column_totals
 from jaxauc._src.state.layout import LOSS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 
@@ -34,7 +32,7 @@ class LossSpec:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.task.size, table_sizes=(2,), num_reserved=1)
+        return Layout(self.task, table_sizes=(2,), num_reserved=1)
 
     @property
     def needs_unit_interval(self) -> bool:
@@ -43,7 +41,7 @@ class LossSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return (self._is_infinite(batch).astype(jnp.uint32),)
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
+    def side_sums(self, batch: Batch) -> dict[tuple[SideSum, SideSum], jax.Array]:
         if self.from_logits:
             loss = jax.nn.softplus(_logit_against(batch))
         else:
@@ -51,7 +49,7 @@ class LossSpec:
             loss = -jnp.where(batch.positive, jnp.log(probability), jnp.log1p(-probability))
         weighted = loss if batch.weights is None else loss * batch.weights
         counted = batch.valid() & ~self._is_infinite(batch)
-        return {LOSS: column_totals(jnp.where(counted, weighted, 0))}
+        return {(LOSS, LOSS): jnp.where(counted, weighted, 0)}
 
     def read(self, store: Limbs) -> "Losses":
         return Losses(self, store)
@@ -71,10 +69,6 @@ class Losses(Sums):
     def census(self) -> Census:
         return super().census()._replace(other_sum=self.spec.layout.side_sum(self.slots, LOSS))
 
-    def mean(self) -> jax.Array:
-        """The mean loss of each label, or NaN."""
-        census = self.census()
-        weight = census.positives + census.negatives
-        _, infinite = jnp.unstack(self.spec.layout.tables(self.slots)[0], axis=-1)
-        mean = jnp.where(infinite.any(1), jnp.inf, ratio(jnp.asarray(census.other_sum), weight))
-        return jnp.where(census.is_sound() & (weight > 0), mean, jnp.nan)
+    def has_infinite(self) -> jax.Array:
+        """Whether some row of each label has an infinite loss."""
+        return self.spec.layout.tables(self.slots)[0][..., 1].any(1)

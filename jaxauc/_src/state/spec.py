@@ -33,8 +33,8 @@ class Spec(Protocol):
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         """For each table, the bin of each row, as uint32."""
 
-    def side_sums(self, batch: Batch) -> dict[SideSum, Limbs]:
-        """What the batch adds to each side sum, as `(labels,)`."""
+    def side_sums(self, batch: Batch) -> dict[tuple[SideSum, SideSum], jax.Array]:
+        """What each row adds to a side sum: to the first of a pair if it is a negative."""
 
     def read(self, store: Limbs) -> "Sums": ...
 

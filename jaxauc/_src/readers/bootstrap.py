@@ -1,0 +1,223 @@
+"""An interval for any reader, from resamples of rows or of clusters.
+
+The rows are sorted once. A resample only changes their weights, and so the masses of the same bins.
+A unit is what is drawn: a row that is present, or a cluster that has one.
+"""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxauc._src.exact import sorting
+from jaxauc._src.exact.exact import Exact, exact_of
+from jaxauc._src.inputs import causes, options, shapes
+from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    namespace,
+    search_rows,
+    sum_runs,
+    widest_float,
+)
+from jaxauc._src.numerics.scans import count_before, number_runs
+from jaxauc._src.tally import Interval
+
+# The host draws about this many units at a time.
+_BLOCK_SIZE = 2**18
+# A class that has one unit is missing from a quarter of the resamples or more.
+_MOST_UNDEFINED = 0.2
+_TOO_FEW = (
+    "there is only one row or cluster, or the reader has no value for over a fifth of the "
+    "resamples (each class needs several rows or clusters)"
+)
+
+
+class _Sorted(NamedTuple):
+    """All that a resample needs.
+
+    Attributes:
+      whole: The result of all the rows.
+      places: For each score, its bin among those of all labels and both classes, flat.
+      weights: Each score's, and 0 if it is absent or invalid, as `(labels, rows)`.
+      units: The unit of each row.
+      num_units: How many there are.
+    """
+
+    whole: Exact
+    places: Array
+    weights: Array
+    units: Array
+    num_units: Array
+
+    def resampled(self, draws: Array) -> Exact:
+        """The result when each unit counts as often as it was drawn."""
+        shape = (2, *self.whole.positives.shape)
+        weights = self.weights * draws[self.units][None]
+        negatives, positives = sum_runs(self.places, weights.ravel(), np.prod(shape)).reshape(shape)
+        return dataclasses.replace(self.whole, positives=positives, negatives=negatives)
+
+
+def bootstrap(
+    reader: Callable[[Exact], Any],
+    labels: ArrayLike,
+    scores: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    key: jax.Array,
+    mask: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    num_samples: int = 1000,
+    level: ArrayLike = 0.95,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+) -> Interval:
+    """The percentile bootstrap interval of any reader.
+
+    A resample for which the reader gives NaN is left out. If over a fifth do, the interval is NaN.
+
+    Args:
+      reader: A function from a result of `exact` to numbers, such as `jaxauc.average_precision`.
+      labels: As in `exact`.
+      scores: As in `exact`.
+      weights: As in `exact`. A row keeps its weight each time that it is drawn.
+      key: A JAX random key. It gives the same resamples inside and outside `jit`.
+      mask: As in `exact`. A row that is masked for every label is never drawn.
+      clusters: An integer id for each row, such as its patient or user. Whole clusters are then
+        drawn, as is right for rows that are not independent.
+      num_samples: The number of resamples. Only their results are kept.
+      level: The coverage, in (0, 1).
+      num_labels: As in `exact`. A row is drawn with all its labels.
+      num_classes: As in `exact`.
+
+    Returns:
+      The two ends, each with the structure and shape of what `reader` gives.
+
+    Example:
+      >>> labels, scores = [0, 0, 1, 0, 1, 1] * 50, [1, 2, 3, 4, 5, 6] * 50
+      >>> ends = jaxauc.bootstrap(jaxauc.average_precision, labels, scores, key=jax.random.key(0))
+      >>> print("{:.2f} to {:.2f}".format(*ends))
+      0.89 to 0.94
+    """
+    if not callable(reader):
+        raise TypeError(
+            "The first argument of bootstrap is a reader, such as `jaxauc.compute`; got "
+            f"{type(reader).__name__}."
+        )
+    num_samples = options.whole_number("num_samples", num_samples, least=2)
+    level = options.fraction("level", level, exclude=(0, 1))
+    inputs = inputs_of(as_array, labels, scores, weights, mask)
+    ids = None if clusters is None else as_ids("clusters", clusters)
+    rows = dispatch.host_first(_sort, inputs, ids, task=Task.of(num_labels, num_classes))
+    # This call gives the cause, if the reader has no value for the rows as they are.
+    value = reader(rows.whole)
+    keys = jax.random.split(key, num_samples)
+    if dispatch.can_fetch((rows, keys, value)):
+        samples = _on_host(reader, rows, keys, value)
+    else:
+        samples = dispatch.compiled_once(_on_device)(rows, keys, reader=reader)
+
+    def end(share: Array) -> Any:
+        def of_leaf(value: Array, samples: Array) -> Array:
+            return dispatch.host_first(_quantile, samples, value, rows.num_units, level, share)
+
+        return jax.tree.map(of_leaf, value, samples)
+
+    interval = Interval(end((1 - level) / 2), end((1 + level) / 2))
+    if not causes.holds_nan(value):
+        causes.warn_if_nan(interval, lambda: _TOO_FEW)
+    return dispatch.to_device(interval)
+
+
+def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
+    batch = prepare(task, inputs)
+    xp, whole = namespace(batch.scores), exact_of(batch, task)
+    columns = sorting.sortable(batch.scores), batch.positive, batch.valid_weights()
+    scores, positive, weights = (x.reshape(-1, task.size).T for x in columns)
+
+    distinct = sorting.with_leftovers(whole.scores, whole.leftovers)
+    num_bins = distinct.shape[1]
+    below = search_rows(distinct[:, ::-1], scores.astype(distinct.dtype), "left")
+    label = xp.arange(task.size, dtype=below.dtype)[:, None]
+    tally = xp.where(positive, label + task.size, label)
+    places = tally * num_bins + (num_bins - 1 - below).clip(0)
+
+    present = xp.any(weights > 0, 0)
+    if clusters is None:
+        units, num_units = count_before(present), present.sum(dtype=np.int32)
+    else:
+        ids = shapes.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
+        order = xp.lexsort((ids, ~present))
+        units = number_runs(ids[order])[xp.argsort(order)]
+        num_units = xp.where(present, units + 1, 0).max(initial=0)
+    return _Sorted(whole, places.ravel(), weights, xp.where(present, units, 0), num_units)
+
+
+def _draws(key: jax.Array, num_units: Array, size: int) -> jax.Array:
+    """How often each unit is drawn, padded to `size`, on which the draws do not depend."""
+    with jax.threefry_partitionable(True):
+        bits = jax.random.bits(key, (size,), jnp.uint32)
+    drawn = lax.rem(bits, jnp.maximum(num_units, 1).astype(jnp.uint32))
+    counts = (lax.iota(jnp.int32, size) < num_units).astype(jnp.int32)
+    return jnp.zeros(size, jnp.int32).at[drawn].add(counts).astype(jnp.float32)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _block_of_draws(keys: jax.Array, turns: Array, num_units: Array, size: int) -> jax.Array:
+    return lax.map(lambda turn: _draws(keys[turn], num_units, size), turns)
+
+
+def _draws_on_host(keys: jax.Array, num_units: Array) -> Iterator[np.ndarray]:
+    # A few sizes in each octave, so that most new lengths compile nothing.
+    step = 2 ** max(int(num_units).bit_length() - 3, 8)
+    size = (int(num_units) // step + 1) * step
+    length = min(max(_BLOCK_SIZE // size, 1), len(keys))
+
+    def block(start: int) -> jax.Array:
+        turns = np.arange(start, start + length, dtype=np.int32).clip(max=len(keys) - 1)
+        return _block_of_draws(keys, *jax.device_put((turns, np.int32(num_units))), size)
+
+    ahead = block(0)
+    for start in range(0, len(keys), length):
+        # The device draws the next block while the host reads this one.
+        ready, ahead = ahead, block(start + length)
+        yield from jax.device_get(ready)[: len(keys) - start]
+
+
+def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, value: Any) -> Any:
+    leaves, structure = jax.tree.flatten(value)
+    samples = [np.empty((len(keys), *np.shape(leaf))) for leaf in leaves]
+    with warnings.catch_warnings(), jax.transfer_guard_device_to_host("allow"):
+        warnings.simplefilter("ignore", causes.NaNWarning)
+        for i, draws in enumerate(_draws_on_host(keys, rows.num_units)):
+            leaves = jax.tree.leaves(reader(rows.resampled(draws)))
+            for column, leaf in zip(samples, leaves, strict=True):
+                column[i] = leaf
+    return jax.tree.unflatten(structure, samples)
+
+
+def _on_device(rows: _Sorted, keys: jax.Array, *, reader: Callable[[Exact], Any]) -> Any:
+    size = max(rows.units.size, 1)
+    return lax.map(lambda key: reader(rows.resampled(_draws(key, rows.num_units, size))), keys)
+
+
+def _quantile(samples: Array, value: Array, num_units: Array, level: Array, share: Array) -> Array:
+    """The nearest sample to a quantile. An interpolation would fail on an infinite threshold."""
+    xp = namespace(samples)
+    samples = xp.sort(samples.astype(widest_float(samples)), 0)
+    count = (samples == samples).sum(0, dtype=np.int32)
+    place = share.astype(samples.dtype) * (count - 1).astype(samples.dtype)
+    index = xp.round(place).astype(np.int32).clip(0, len(samples) - 1)
+    found = xp.take_along_axis(samples, index[None], 0)[0]
+    enough = (count >= round((1 - _MOST_UNDEFINED) * len(samples))) & (num_units > 1)
+    return xp.where(enough & (value == value) & (level > 0) & (level < 1), found, np.nan)

@@ -1,0 +1,195 @@
+"""Whether scores, read as probabilities, match how often their rows are positive.
+
+To tell them from the bins of a tally, the equal parts of [0, 1] are called ranges here.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxauc._src.inputs import causes, options
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import (
+    Array,
+    each_row,
+    from_ordinal,
+    namespace,
+    ordinal,
+    ratio,
+    sum_runs,
+    widest_float,
+)
+from jaxauc._src.readers import averaging, points, reading
+from jaxauc._src.readers.reading import Readable
+from jaxauc._src.tally import Source, Tally
+
+MAX_BINS = 2**16
+_OUTSIDE = "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`)"
+
+
+class Calibration(NamedTuple):
+    """A reliability curve, with a point for each bin of probability, and three figures.
+
+    Attributes:
+      predicted: The mean probability in each bin, ascending. It is NaN for an empty bin.
+      observed: The share of the bin that is positive, likewise.
+      weight: The weight of the bin's rows.
+      ece: The expected calibration error: the mean of `|predicted - observed|`, by weight.
+      brier: The mean squared error of the probabilities.
+      ratio: Predicted over observed positives. Above 1, the model predicts too many.
+    """
+
+    predicted: jax.Array
+    observed: jax.Array
+    weight: jax.Array
+    ece: jax.Array
+    brier: jax.Array
+    ratio: jax.Array
+
+
+@reading.public
+def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -> Calibration:
+    """How well the scores serve as probabilities.
+
+    It is exact for a buffer and for `exact`. The default grid estimates where its rows lie. A fixed
+    grid spreads them evenly between its thresholds, within [0, 1], and so is only as fine as those.
+
+    Args:
+      x: A state, a buffer or the result of `exact`.
+      from_logits: The scores are logits. Otherwise one outside [0, 1] makes its label NaN.
+      num_bins: The number of equal bins, at most 65,536. Each includes its upper edge, as in
+        scikit-learn's `calibration_curve`.
+
+    Returns:
+      The curve and the figures, after any slice and label axes.
+
+    Example:
+      >>> result = jaxauc.calibration(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), num_bins=2)
+      >>> print(result.predicted, result.observed, f"{result.ece:.2f}")
+      [0.2 0.7] [0.5 0.5] 0.25
+    """
+    num_bins = options.whole_number("num_bins", num_bins, least=1)
+    if num_bins > MAX_BINS:
+        raise ValueError(f"num_bins must be at most {MAX_BINS:,}; got {num_bins:,}.")
+    if from_logits and reading.task_of(x).kind == "classes":
+        raise ValueError(
+            "A class's logit does not give its probability without the others of its row. Give "
+            "`update` the softmax, and leave out `from_logits`."
+        )
+    result, outside = reading.evaluate_tally(
+        _calibration, x, from_logits=bool(from_logits), num_bins=num_bins
+    )
+
+    def cause() -> str:
+        if jax.device_get(outside):
+            return _OUTSIDE
+        return reading.explain(x, needs_both_classes=False) or reading.explain(x)
+
+    causes.warn_if_nan((result.ece, result.ratio), cause)
+    return dispatch.to_device(result)
+
+
+def _calibration(
+    source: Source, tally: Tally, *, from_logits: bool, num_bins: int
+) -> tuple[Calibration, Array]:
+    """The result, and whether any score is no probability."""
+    xp, dtype = namespace(tally.positives), widest_float(tally.positives)
+    positives, negatives = (total.astype(dtype) for total in tally.totals)
+    total = positives + negatives
+    p, n = (ratio(mass.astype(dtype), total) for mass in (tally.positives, tally.negatives))
+    chance, is_outside = _probabilities(source, tally, from_logits)
+    outside = (is_outside & (tally.positives + tally.negatives > 0)).any(1, keepdims=True)
+
+    index, passed, width = _crossings(source, tally, from_logits, num_bins)
+    in_ranges = functools.partial(_in_ranges, index, passed)
+    weight = in_ranges(tally.positives.astype(dtype) + tally.negatives.astype(dtype))
+    share, hits, expected = ratio(weight, total), in_ranges(p), in_ranges((p + n) * chance)
+    # Of a bin that an edge cuts, the upper piece lies above the mean and the lower piece below.
+    lift = points.take(p + n, index) * width * passed * (1 - passed) / 2
+    expected -= xp.diff(xp.pad(lift[:, ::-1], [(0, 0), (1, 1)]))
+    gaps = xp.abs(expected - hits)
+
+    defined = averaging.is_sound(source, tally) & ~outside & (total > 0)
+    curve = points.share(expected, share), points.share(hits, share), weight
+    figures = (
+        gaps.sum(1),
+        (p * (1 - chance) ** 2 + n * chance**2).sum(1),
+        points.share(expected.sum(1), hits.sum(1)),
+    )
+    fields: Any = [averaging.per_label(source, field, defined) for field in curve]
+    fields += [averaging.per_label(source, field, defined[:, 0]) for field in figures]
+    return Calibration(*fields), xp.any(outside)
+
+
+def _as_probability(scores: Array, from_logits: bool) -> Array:
+    xp, scores = namespace(scores), scores.astype(widest_float(scores))
+    return xp.exp(-xp.logaddexp(0, -scores)) if from_logits else scores.clip(0, 1)
+
+
+def _tops(tally: Tally) -> Array:
+    xp = namespace(tally.thresholds)
+    return xp.concatenate([tally.thresholds[:, :1], tally.thresholds[:, :-1]], 1)
+
+
+def _probabilities(source: Source, tally: Tally, from_logits: bool) -> tuple[Array, Array]:
+    """The mean probability in each bin, and whether the bin's scores cannot be probabilities."""
+    if source.binned and tally.places is None:
+        low, high = tally.thresholds, _tops(tally)
+        chance = (_as_probability(low, from_logits) + _as_probability(high, from_logits)) / 2
+        return chance, ((high <= 0) | (low > 1)) & (not from_logits)
+    scores = tally.thresholds if tally.places is None else tally.places.mean_scores()
+    return _as_probability(scores, from_logits), ((scores < 0) | (scores > 1)) & (not from_logits)
+
+
+def _crossings(
+    source: Source, tally: Tally, from_logits: bool, num_bins: int
+) -> tuple[Array, Array, Array | float]:
+    """For each inner edge, descending: its bin, the share of that above it, and the bin's width."""
+    xp, (labels, length) = namespace(tally.positives), tally.positives.shape
+    edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
+    scores = np.log(edges / (1 - edges)) if from_logits else edges
+    rounded = scores.astype(tally.thresholds.dtype)
+    # Where rounding raised an edge, a score that equals the result is above the edge.
+    strictly = rounded <= scores
+    wanted = xp.broadcast_to(xp.asarray(rounded), (labels, num_bins - 1))
+    above = points.count_bins(tally, wanted, inclusive=False)
+    if not source.binned:
+        index = xp.where(strictly[None], above, points.count_bins(tally, wanted, inclusive=True))
+        passed = (index == length).astype(widest_float(wanted))
+        return index.clip(max=length - 1), passed, 0.0
+
+    index = above.clip(max=length - 1)
+    ends = points.take(tally.thresholds, index), points.take(_tops(tally), index)
+    low, high = (_as_probability(end, from_logits) for end in ends)
+    if tally.places is None or tally.interior is None:
+        passed = ratio((high - edges.astype(np.float32)[None]).clip(0, high - low), high - low)
+        return index, passed, high - low
+    first_above = from_ordinal(ordinal(rounded) + strictly.astype(np.int32))[None]
+    passed = xp.where(
+        points.take(tally.interior.tied, index) == 1,
+        tally.places.tie_reaches(xp.asarray(rounded), strictly).astype(np.float32),
+        tally.places.share_reaching(first_above, *ends),
+    )
+    return index, passed, high - low
+
+
+def _in_ranges(index: Array, passed: Array, mass: Array) -> Array:
+    """The mass in each range, ascending. Differences of running sums would lose a light one."""
+    xp, num_ranges = namespace(mass), index.shape[1] + 1
+
+    def between(index: Array, mass: Array) -> Array:
+        """That of the bins in which no edge falls."""
+        bins = xp.arange(len(mass), dtype=index.dtype)
+        edges_above = xp.searchsorted(index, bins)
+        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == bins
+        return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_ranges)
+
+    cut, first, last = points.take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]
+    # A range gets what is left of the bin of its upper edge, unless it ends in that bin too.
+    in_one_bin = xp.pad(index[:, 1:] == index[:, :-1], last)[:, : index.shape[1]]
+    goes_on = xp.where(in_one_bin, xp.roll(passed, -1, 1), 1)
+    below = xp.pad(cut * (goes_on - passed).clip(0), first)
+    above = xp.pad(xp.where(xp.roll(in_one_bin, 1, 1), 0, cut * passed), last)
+    return (each_row(between, index, mass) + below + above)[:, ::-1]

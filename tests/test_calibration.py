@@ -1,0 +1,122 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn import calibration, metrics
+from support import (
+    S,
+    Y,
+    binormal,
+    close,
+    close_or_nan,
+    every_source,
+    exact_sources,
+    nan_because,
+    sigmoid,
+    streamed,
+)
+
+import jaxauc
+
+
+def by_definition(labels, chances, weights=None, num_bins=10):
+    chances = np.float64(chances)
+    weights = np.ones(len(labels)) if weights is None else np.float64(weights)
+    bins = np.searchsorted(np.linspace(0, 1, num_bins + 1)[1:-1], chances)
+    weight, hits, expected = (
+        np.bincount(bins, weights * x, num_bins) for x in (1, labels, chances)
+    )
+    with np.errstate(invalid="ignore"):
+        curve = expected / weight, hits / weight, weight
+    ece = np.abs(expected - hits).sum() / weight.sum()
+    brier = metrics.brier_score_loss(labels, chances, sample_weight=weights)
+    return jaxauc.Calibration(*curve, ece, brier, expected.sum() / hits.sum())
+
+
+@exact_sources
+def test_equals_scikit_learn(source):
+    labels, z = binormal(300)
+    scores = np.float32(sigmoid(2 * z).round(2))  # Many lie on an edge.
+    observed, predicted = calibration.calibration_curve(labels, scores, n_bins=10)
+    result = jaxauc.calibration(source(labels, scores))
+    close(result[:2], [predicted, observed])
+    close(result.brier, metrics.brier_score_loss(labels, scores))
+
+
+@exact_sources
+@pytest.mark.parametrize("num_bins", [1, 2, 500])
+def test_logits_and_weights(source, num_bins):
+    labels, z = binormal(300)
+    z[:4], weights = [0, np.inf, -np.inf, 0], np.float32(np.arange(300) % 4)
+    result = jaxauc.calibration(source(labels, z, weights), from_logits=True, num_bins=num_bins)
+    expected = by_definition(labels, sigmoid(np.float64(z)), weights, num_bins)
+    for field, value in zip(result, expected, strict=True):
+        close_or_nan(field, value)
+
+
+def bfloat16(x):
+    return np.float32(x.astype(jnp.bfloat16))
+
+
+@pytest.mark.parametrize(
+    ("scores_of", "from_logits", "is_discrete"),
+    [
+        (lambda z: sigmoid(1.5 * z), False, False),
+        (lambda z: sigmoid(z - 4), False, False),
+        (lambda z: sigmoid(12 * z), False, False),
+        (lambda z: 0.5 + 1e-4 * z, False, False),
+        (lambda z: np.where(z < 0, 0, sigmoid(z)), False, False),
+        (lambda z: bfloat16(sigmoid(1.5 * z)), False, True),
+        (lambda z: sigmoid(1.5 * z).round(2), False, True),
+        (lambda z: sigmoid(1.5 * z).round(1), False, True),
+        (lambda z: 2 * z, True, False),
+        (lambda z: bfloat16(2 * z), True, True),
+    ],
+)
+def test_a_default_state_is_within_1e_4(scores_of, from_logits, is_discrete):
+    rng = np.random.default_rng(0)
+    scores = np.float32(scores_of(rng.normal(size=200_000)))
+    chances = sigmoid(np.float64(scores)) if from_logits else scores
+    labels = rng.random(len(scores)) < 0.02 + 0.9 * chances
+    result = jaxauc.calibration(streamed(labels, scores), from_logits=from_logits)
+    expected = by_definition(labels, chances)
+    close(result[3:], expected[3:], 1e-4)
+    heavy = expected.weight > 5000
+    close(result.predicted[heavy], expected.predicted[heavy], 1e-4)
+    # Counts do not say which rows of a spread bin are above an edge: some tens could be either.
+    unknown = 0 if is_discrete else 25
+    close(result.weight, expected.weight, unknown + 0.05)
+    close(np.nan_to_num(result.observed - expected.observed) * expected.weight, 0, unknown + 0.05)
+
+
+def test_a_fixed_grid_spreads_rows_between_its_thresholds():
+    state = streamed([0, 1, 1, 1], [0.1, 0.1, 0.9, 0.9], thresholds=[0.2])
+    result = jax.jit(lambda x: jaxauc.calibration(x, num_bins=5))(state)
+    close(result.weight, [2, 0.5, 0.5, 0.5, 0.5])
+    close(result.observed, [0.5, 1, 1, 1, 1])
+    close(result.predicted, [0.1, 0.3, 0.5, 0.7, 0.9])
+    close([result.ece, result.ratio], [0.4, 1.4 / 3])
+
+
+@every_source
+def test_bad_input(source):
+    for scores in S - 0.2, S + 0.3:
+        nan_because("outside .0, 1.*from_logits=True", jaxauc.calibration, source(Y, scores))
+    nan_because("swapped", jaxauc.calibration, source(S, Y))
+    with pytest.warns(jaxauc.NaNWarning, match="no positives"):
+        close_or_nan(jaxauc.calibration(source(0 * Y, S))[3:], [0.45, 0.275, np.nan], 1e-5)
+
+
+def test_only_the_label_that_is_out_of_range_is_nan():
+    x = jaxauc.exact(np.stack([Y, Y], 1), np.stack([S, 2 * S], 1), num_labels=2)
+    with pytest.warns(jaxauc.NaNWarning, match="outside"):
+        close_or_nan(jaxauc.calibration(x).ratio, [0.9, np.nan])
+
+
+def test_refusals():
+    nan_because("no rows", jaxauc.calibration, jaxauc.init())
+    with pytest.raises(ValueError, match="softmax"):
+        jaxauc.calibration(jaxauc.init(num_classes=2), from_logits=True)
+    for num_bins in 0, 10**6:
+        with pytest.raises(ValueError, match="num_bins"):
+            jaxauc.calibration(jaxauc.init(), num_bins=num_bins)
