@@ -89,6 +89,13 @@ def test_a_default_state_is_within_1e_4(scores_of, from_logits, is_discrete):
     close(np.nan_to_num(result.observed - expected.observed) * expected.weight, 0, unknown + 0.05)
 
 
+def test_bfloat16_on_the_medium_grid_keeps_one_half_below_its_edge():
+    labels, z = binormal(200_000)
+    scores = bfloat16(sigmoid(z))
+    result = jaxauc.calibration(streamed(labels, scores, resolution="medium"), num_bins=2)
+    close(result.weight, by_definition(labels, scores, num_bins=2).weight, 0.05)
+
+
 def test_a_fixed_grid_spreads_rows_between_its_thresholds():
     state = streamed([0, 1, 1, 1], [0.1, 0.1, 0.9, 0.9], thresholds=[0.2])
     result = jax.jit(lambda x: jaxauc.calibration(x, num_bins=5))(state)

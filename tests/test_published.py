@@ -40,6 +40,17 @@ def test_chexnet(reference_data, source):
     close(aucs, list(CHEXNET.values()), 1e-4 if source is streamed else 1e-6)
 
 
+def test_chexnet_calibration(reference_data):
+    data = load(reference_data / "chexnet_nih14.csv.gz")
+    rows = [np.stack([data[f"{k}_{name}"] for name in CHEXNET], 1) for k in ("label", "score")]
+    result = jaxauc.calibration(streamed(*rows, num_labels=14))
+    bins = (np.ceil(10 * rows[1]) - 1).clip(0).astype(int)
+    gaps = [np.bincount(b, gap) for b, gap in zip(bins.T, (rows[1] - rows[0]).T, strict=True)]
+    close(result.ece, [np.abs(gap).sum() / len(data) for gap in gaps], 1e-4)
+    close(result.brier, ((rows[1] - rows[0]) ** 2).mean(0), 1e-4)
+    close(result.ratio, rows[1].sum(0) / rows[0].sum(0), 1e-4)
+
+
 @every_source
 @pytest.mark.parametrize(
     ("average", "weighted", "roc", "precision"),

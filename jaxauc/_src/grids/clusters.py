@@ -50,7 +50,7 @@ class _Problem(NamedTuple):
 
 
 def shares(
-    cells: Cells, coarse: jax.Array, row: jax.Array, discrete: jax.Array, *, unroll: bool
+    cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evidence, *, unroll: bool
 ) -> jax.Array:
     """The share of each divided bin that lies in each of its parts."""
     chex.assert_shape(row, (len(coarse), 2, cells.divided.shape[1], cells.geometry.num_parts))
@@ -60,7 +60,7 @@ def shares(
     same_row = (distance % cells.geometry.residues == 0).astype(jnp.float32)
     of_row = row.sum(-1, keepdims=True)
 
-    spike = _spike(row, own, discrete)
+    spike = _spike(cells, row, own, evidence)
     is_tie = spike.any(-1, keepdims=True)
     floor = jnp.minimum(jnp.minimum(far_below, far_above), own)
     # A smooth bin is one wide bump, so that it takes the shape of its row.
@@ -102,13 +102,17 @@ def _rises(flat: jax.Array, row: jax.Array, deviations: float) -> jax.Array:
     ).clip(0, 1)
 
 
-def _spike(row: jax.Array, own: jax.Array, discrete: jax.Array) -> jax.Array:
+def _spike(cells: Cells, row: jax.Array, own: jax.Array, evidence: ties.Evidence) -> jax.Array:
     """Marks the part of each bin that is a tie: the best fit among parts that stand alone."""
     mass = with_ends(row.sum(1))
     stands_alone = mass[..., 1:-1] > 4.1 * jnp.maximum(mass[..., :-2], mass[..., 2:])
-    cost = jnp.where(stands_alone | discrete[..., None], ties.misfit(row, own), np.inf)
+    part = lax.broadcasted_iota(jnp.int32, stands_alone.shape, 2)
+    only = jnp.where(
+        evidence.bfloat16, jnp.asarray(cells.geometry.bfloat16_parts)[cells.divided], -1
+    )[..., None]
+    could_be = (stands_alone | evidence.discrete[..., None]) & ((only < 0) | (only == part))
+    cost = jnp.where(could_be, ties.misfit(row, own), np.inf)
     least = cost.min(-1, keepdims=True)
-    part = lax.broadcasted_iota(jnp.int32, cost.shape, 2)
     return ((part == first_true(cost == least)[..., None]) & (least < np.inf))[:, None]
 
 

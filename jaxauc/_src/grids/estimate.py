@@ -60,7 +60,7 @@ def _divide(survey: Survey) -> jax.Array:
 
     def fitted(*, unroll: bool) -> jax.Array:
         rows = survey.coarse / unit, survey.row / unit[..., None]
-        shares = clusters.shares(cells, *rows, survey.evidence.discrete, unroll=unroll)
+        shares = clusters.shares(cells, *rows, survey.evidence, unroll=unroll)
         return jnp.where(
             survey.is_shared, cells.of_bins(survey.coarse)[..., None] * shares, survey.row
         )

@@ -77,6 +77,14 @@ class Geometry:
         return np.bincount(self.bfloat16_places[0], minlength=self.num_bins).clip(1).astype("f4")
 
     @functools.cached_property
+    def bfloat16_parts(self) -> np.ndarray:
+        """For each bin that holds just one of those values, its part, and otherwise -1."""
+        bins, slots = self.bfloat16_places
+        parts = np.full(self.num_bins, -1, np.int32)
+        parts[bins] = slots % self.num_parts
+        return np.where(self.bfloat16_in_bins == 1, parts, np.int32(-1))
+
+    @functools.cached_property
     def bfloat16_offsets(self) -> np.ndarray:
         """How far up each bin the mean of those values lies, from 0 to 1."""
         bins = self.bfloat16_places[0]
