@@ -7,7 +7,7 @@ from support import awkward, binormal, sigmoid, streamed, traced
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.state.layout import SQUARES, WEIGHTS
+from jaxauc._src.state.layout import SQUARES, TOTAL, WEIGHTS
 from jaxauc._src.state.state import unpack
 
 GRIDS = {
@@ -28,12 +28,25 @@ def inputs():
         yield f"awkward {seed}", (labels, scores.clip(0, 1), weights)
 
 
-def digest(state):
-    """Of the slots that the first release wrote."""
+def limbs_without(state, side_sums):
     sums = unpack(state)
     limbs = np.array(sums.store, "<f4").reshape(2, -1)
-    for which in WEIGHTS + SQUARES:
-        limbs[:, sums.spec.layout.places_of(which)] = 0
+    limbs[:, sums.spec.layout.places_of(side_sums)] = 0
+    return limbs
+
+
+def tables(state):
+    """The slots that every release writes alike."""
+    return limbs_without(state, WEIGHTS + SQUARES + TOTAL)
+
+
+def digest(state, weights):
+    """Of the slots that the first release wrote. It summed the total of `weights` in float64."""
+    limbs = limbs_without(state, WEIGHTS + SQUARES)
+    if weights is not None:
+        total, places = weights.sum(dtype=float), unpack(state).spec.layout.places_of(TOTAL)
+        np.testing.assert_allclose(limbs[:, places].sum(0), total, rtol=2e-7)
+        limbs[0, places], limbs[1, places] = total, total - np.float32(total)
     return np.frombuffer(hashlib.sha256(limbs.tobytes()).digest(), np.uint8)
 
 
@@ -67,7 +80,7 @@ def results(source):
             values = {"loss": log_loss.compute(x), "totals": jaxauc.totals(x)}
         elif source in GRIDS:
             x = streamed(*rows, **GRIDS[source])
-            values = read(x, is_estimated=source in ("high", "low")) | {"bytes": digest(x)}
+            values = read(x, is_estimated=source in ("high", "low")) | {"bytes": digest(x, rows[2])}
         else:
             values = read({"exact": jaxauc.exact, "traced": traced}[source](*rows))
         found |= {f"{source}, {name}, {key}": np.asarray(v, float) for key, v in values.items()}

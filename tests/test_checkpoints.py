@@ -12,7 +12,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from flax import serialization
-from golden import digest
+from golden import tables
 from jax.sharding import NamedSharding, PartitionSpec
 from support import close, import_nnx, pairwise_auc, same
 
@@ -123,7 +123,7 @@ def assert_holds_the_stored_rows(kind, state):
     close(jaxauc.compute(state, average="micro"), expected)
     np.testing.assert_allclose(np.sum(jaxauc.totals(state)), weights.sum(), rtol=2e-7)
     # New rows must land in the very slots that the old ones did.
-    same(digest(state), digest(fill(kind, KINDS[kind]())))
+    same(tables(state), tables(fill(kind, KINDS[kind]())))
 
 
 @pytest.fixture

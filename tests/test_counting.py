@@ -92,16 +92,14 @@ def test_ten_million_weights_on_three_scores():
 
 @pytest.mark.parametrize("rows", [1, 1000, 3_000_000])
 def test_sums_for_platforms_without_float64(monkeypatch, rows):
-    monkeypatch.setattr(scatters, "_by_platform", lambda add_up, values, default: default())
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, default, **others: default(*x))
     rng = np.random.default_rng(0)
     slots = rng.integers(3, size=rows, dtype=np.int32)
     weights = np.float32(
         np.choose(slots, [0.1, 1e-20 * rng.random(rows), rng.lognormal(0, 5, rows)])
     )
-    result = jax.jit(lambda s, w: scatters.weighted_histogram([s], w, 4))(slots, weights)
+    result = jax.jit(lambda *x: scatters.histogram([scatters.Entries(*x)], 4))(slots, weights)
     np.testing.assert_allclose(result[0], np.bincount(slots, weights, 4), rtol=3e-7)
-    total = jax.jit(lambda w: scatters.column_totals(w[:, None]))(weights)
-    np.testing.assert_allclose(total[0], weights.sum(dtype=float), rtol=3e-7)
 
 
 @grids

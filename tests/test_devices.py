@@ -221,6 +221,39 @@ def test_a_state_that_is_sharded_by_label_stays_so(extra):
     assert_as_on_one_device(state, extra, **options)
 
 
+@extras
+def test_a_small_batch_sends_its_slots_and_not_the_state(extra):
+    mesh, options = make_mesh(), {"num_labels": 8}
+    rows = {"labels": LABELS, "scores": SCORES, **extra}
+    rows = jax.device_put(rows, NamedSharding(mesh, P("x")))
+
+    def step(state, rows, axis_name=None):
+        return jaxauc.update(state, **rows, axis_name=axis_name)
+
+    named = functools.partial(step, axis_name="x")
+    for call in step, jax.shard_map(named, mesh=mesh, in_specs=(P(), P("x")), out_specs=P()):
+        program = jax.jit(call).lower(jaxauc.init(**options), rows).compile()
+        sent = "".join(re.findall(r"= (.*) all-(?:reduce|gather)\(", program.as_text()))
+        shapes = re.findall(r"\[([\d,]+)\]", sent)
+        assert 0 < sum(np.prod(np.int64(x.split(","))) for x in shapes) < 10 * LABELS.size
+        assert_as_on_one_device(program(jaxauc.init(**options), rows), extra, **options)
+
+
+def test_slices_and_soft_labels():
+    soft, slices = np.float32(LABELS) / 2, np.arange(len(LABELS), dtype=np.int32) % 3
+    start, mesh = jaxauc.init(num_slices=3, soft_labels=True, num_thresholds=9), make_mesh()
+
+    def step(state, labels, scores, slices, axis_name=None):
+        return jaxauc.update(
+            state, labels, jax.nn.sigmoid(scores), slices=slices, axis_name=axis_name
+        )
+
+    rows = jax.device_put((soft, SCORES, slices), NamedSharding(mesh, P("x")))
+    named = functools.partial(step, axis_name="x")
+    for call in step, jax.shard_map(named, mesh=mesh, in_specs=(P(), *[P("x")] * 3), out_specs=P()):
+        same(*jax.device_get((jax.jit(call)(start, *rows), step(start, soft, SCORES, slices))))
+
+
 def test_log_loss():
     mesh, start = make_mesh(), log_loss.init(from_logits=True)
     rows = jax.device_put((LABELS, SCORES), NamedSharding(mesh, P("x")))

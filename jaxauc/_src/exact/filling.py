@@ -13,7 +13,7 @@ from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.batch import Batch, prepare
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.backends import Array, as_float32
 from jaxauc._src.numerics.collectives import all_gather
 from jaxauc._src.numerics.dispatch import Function, compiled
 from jaxauc._src.numerics.scans import count_before
@@ -38,7 +38,7 @@ def update(
             "A buffer from `init(grouped=True)` needs `groups=` in every update, and no other "
             f"takes it; got {'no groups' if spec.grouped else 'groups'} for {spec.name}."
         )
-    batch = prepare(spec.task, inputs._replace(scores=inputs.scores.astype(jnp.float32)))
+    batch = prepare(spec.task, inputs._replace(scores=as_float32(inputs.scores)))
     rows = {}
     if groups is not None:
         ids = shapes.one_for_each_row("groups", groups, spec.task, batch.scores.shape)

@@ -13,13 +13,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, ratio, sum_runs
+from jaxauc._src.numerics.backends import (
+    Array,
+    as_float32,
+    from_ordinal,
+    namespace,
+    ordinal,
+    ratio,
+    sum_runs,
+)
 from jaxauc._src.numerics.scans import number_runs, starts_of_runs
 
 
 def sortable(scores: Array) -> Array:
     """The scores in a type of 32 bits or more that keeps their order and their ties."""
-    return scores.astype(np.float32) if scores.dtype.itemsize < 4 else scores
+    return as_float32(scores) if scores.dtype.itemsize < 4 else scores
 
 
 class Bins(NamedTuple):

@@ -51,7 +51,10 @@ class FixedGrid(abc.ABC):
 
         on_cpu = "scan" if len(self.edges) > _MAX_UNROLLED_EDGES else "scan_unrolled"
         found = lax.platform_dependent(
-            cpu=lambda: search(on_cpu), default=lambda: search("scan_unrolled")
+            cpu=lambda: search(on_cpu),
+            # A TPU looks up one row at a time, so it compares each with every edge.
+            tpu=lambda: search("compare_all"),
+            default=lambda: search("scan_unrolled"),
         )
         return (found.astype(jnp.uint32),)
 

@@ -80,15 +80,20 @@ class Batch(NamedTuple):
             return self.valid().astype(widest_float(self.scores))
         return namespace(self.scores).where(self.valid(), self.weights, 0)
 
+    def first_faults(self) -> dict[Cause, Array]:
+        """Which present rows each cause is the first to make invalid. The host skips empty ones."""
+        found, left = {}, True if self.present is None else self.present
+        for cause, fault in self.faults.items():
+            if may_be_true(fault):
+                found[cause], left = fault & left, ~fault & left
+        return found
+
     def count_invalid(self) -> Array:
         """How many present rows each cause makes invalid, as `(labels, causes)`."""
         xp = namespace(self.scores)
         counts = [xp.zeros(self.scores.shape[-1], xp.int32)] * len(Cause)
-        left = True if self.present is None else self.present
-        for cause, fault in self.faults.items():
-            if may_be_true(fault):
-                counts[cause] = (fault & left).sum(tuple(range(fault.ndim - 1)), dtype=xp.int32)
-                left = left & ~fault
+        for cause, rows in self.first_faults().items():
+            counts[cause] = rows.sum(tuple(range(rows.ndim - 1)), dtype=xp.int32)
         return xp.asarray(counts, xp.float32).T
 
 

@@ -39,6 +39,14 @@ def widest_float(like: Array) -> Any:
     return np.float64 if isinstance(like, _NUMPY) else np.float32
 
 
+def as_float32(x: Array) -> Array:
+    """A cast that keeps the rounding of a narrow float, which a GPU's compiler would skip."""
+    wide = x.astype(np.float32)
+    if isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+        return lax.reduce_precision(wide, exponent_bits=8, mantissa_bits=jnp.finfo(x.dtype).nmant)
+    return wide
+
+
 def prefers_cumsum(x: Array) -> bool:
     """Whether a plain running sum, in the widest float, is the quickest or the only way."""
     if isinstance(x, np.ndarray):
@@ -139,7 +147,8 @@ def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:
     """The weight in each numbered run. Zeros pad it to `size`, or on a device to the rows."""
     if isinstance(run, np.ndarray):
         return np.bincount(run, weights, size or 0).astype(np.float64, copy=False)
-    return scatters.weighted_histogram([run], jnp.asarray(weights), size or run.shape[0])[0]
+    entries = scatters.Entries(run, jnp.asarray(weights))
+    return scatters.histogram([entries], size or run.shape[0])[0]
 
 
 def normal_quantile(tail: Array, like: Array) -> Array:

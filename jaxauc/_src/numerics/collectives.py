@@ -12,6 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core.primitives import psum_p
 
+from jaxauc._src.numerics.dispatch import may_be_sharded
+from jaxauc._src.numerics.scatters import Entries, scatter_add
+
 
 def psum(tree: Any, axis_name: Hashable | None) -> Any:
     """The sum over the axes, if there are any."""
@@ -35,9 +38,26 @@ def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int) -> Any:
     return tree
 
 
+def gather_by_sum(tree: Any, axis_name: Hashable | None) -> Any:
+    """`all_gather` along the first axis, as an all-reduce, which `vmap` and any mesh can do."""
+    for name in reversed(_names(axis_name)):
+        tree = jax.tree.map(lambda x, name=name: _gather_by_sum(x, name, 0), tree)
+    return tree
+
+
+def replicated(x: jax.Array) -> jax.Array:
+    """`x`, flat and whole on every device. The compiler makes an all-reduce of such a scatter."""
+    if not may_be_sharded(x):
+        return x.ravel()
+    return scatter_add(
+        jnp.zeros(x.size, x.dtype), [Entries(jnp.arange(x.size).reshape(x.shape), x)]
+    )
+
+
 def _gather_by_sum(x: jax.Array, name: Hashable, axis: int) -> jax.Array:
     """Each entry along the named axis fills its own part of an array of zeros."""
-    pieces = jnp.stack([x.astype(jnp.int32) if x.dtype == bool else x] * lax.axis_size(name), axis)
+    piece = jnp.expand_dims(x.astype(jnp.int32) if x.dtype == bool else x, axis)
+    pieces = piece.repeat(lax.axis_size(name), axis)
     index = _untyped_psum(lax.axis_index(name), ())
     own = lax.broadcasted_iota(jnp.int32, pieces.shape, axis) == index
     return lax.collapse(psum(jnp.where(own, pieces, 0), name), axis, axis + 2).astype(x.dtype)

@@ -62,6 +62,15 @@ def meshes(tree: object) -> list[AbstractMesh]:
     return [*named, jax.sharding.get_abstract_mesh()]
 
 
+def may_be_sharded(tree: object) -> bool:
+    """Whether traced arrays are on a mesh over which the compiler may split them."""
+    return any(
+        size > 1 and name not in mesh.manual_axes
+        for mesh in meshes(tree)
+        for name, size in mesh.shape.items()
+    )
+
+
 def under_manual_axes() -> bool:
     """Whether this is being traced inside `shard_map` or `pmap`."""
     return bool(jax.sharding.get_abstract_mesh().manual_axes)

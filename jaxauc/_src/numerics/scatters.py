@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,16 @@ from jaxauc._src.numerics.limbs import Limbs
 
 # Counts within one batch are int32.
 MAX_ROWS = 2**30
+
+
+class Entries(NamedTuple):
+    """Amounts to add to a flat table, in arrays of one shape. A place past its end adds nothing.
+
+    They keep the shape of their batch, since flattening a sharded batch can gather it.
+    """
+
+    places: jax.Array
+    amounts: jax.Array
 
 
 def is_known(size: int) -> bool:
@@ -34,81 +45,57 @@ def fusion_barrier(x: jax.typing.ArrayLike, *, before_gather: bool = False) -> j
     return lax.platform_dependent(x, cpu=lambda x: x.at[first].add(0), default=lambda x: x)
 
 
-def scatter_add(table: jax.Array, places: Sequence[jax.Array], amounts: jax.Array) -> jax.Array:
-    """Adds each amount to a flat table, once for each array of `places`.
-
-    The batch keeps its shape, since flattening a sharded batch can gather it.
-    """
+def scatter_add(table: jax.Array, entries: Sequence[Entries]) -> jax.Array:
     axes = lax.ScatterDimensionNumbers((), (0,), (0,))
-    for index in places:
-        table = lax.scatter_add(table, index[..., None], amounts, axes, mode="promise_in_bounds")
+    for places, amounts in entries:
+        table = lax.scatter_add(table, places[..., None], amounts.astype(table.dtype), axes)
     return table
 
 
-def histogram(places: Sequence[jax.Array], amounts: jax.Array, size: int) -> jax.Array:
-    """`scatter_add` into zeros."""
-    zeros = jnp.zeros(size, amounts.dtype)
-    if len(places) == 1 or not is_known(amounts.size) or amounts.size < size:
-        return scatter_add(zeros, places, amounts)
-    # With a table each, the scatters run side by side.
-    return functools.reduce(jnp.add, (scatter_add(zeros, [index], amounts) for index in places))
-
-
-def weighted_histogram(places: Sequence[jax.Array], weights: jax.Array, size: int) -> Limbs:
-    """The sum of the non-negative float32 weights in each place."""
-
-    def without_float64() -> Limbs:
-        largest = jnp.zeros(size, jnp.float32)
-        for index in places:
-            largest = largest.at[index].max(weights)
-        sums = (jnp.zeros(size, jnp.float32),) * 2
-        for index in places:
-            scale = largest.at[index].get()
-            add_up = functools.partial(histogram, [index], size=size)
-            sums = limbs.add(sums, _in_digits(add_up, weights, scale, largest))
-        return sums
-
-    return _by_platform(lambda w: histogram(places, w, size), weights, without_float64)
-
-
-def column_totals(values: jax.Array) -> Limbs:
-    """The sums of non-negative float32 values, over every axis but the last."""
-    axes = tuple(range(values.ndim - 1))
-
-    def without_float64() -> Limbs:
-        largest = values.max(axes, initial=0)
-        scale = jnp.expand_dims(largest, axes)
-        return _in_digits(lambda digits: digits.sum(axes, dtype=jnp.int32), values, scale, largest)
-
-    return _by_platform(lambda wide: wide.sum(axes), values, without_float64)
-
-
-def _by_platform(
-    add_up: Callable[[jax.Array], jax.Array], values: jax.Array, default: Callable[[], Limbs]
-) -> Limbs:
-    """Adds in float64 where the hardware has it, whether or not the program has turned x64 on."""
+def histogram(entries: Sequence[Entries], size: int) -> Limbs:
+    """The sum in each place, of int32 counts or of non-negative float32 weights."""
+    if entries[0].amounts.dtype == jnp.int32:
+        return limbs.from_int32(scatter_add(jnp.zeros(size, jnp.int32), entries))
 
     def in_float64() -> Limbs:
+        # Whether or not the program has turned x64 on.
         with jax.enable_x64(True):
-            return limbs.from_float64(add_up(values.astype(jnp.float64)))
+            return limbs.from_float64(scatter_add(jnp.zeros(size, jnp.float64), entries))
+
+    def without_float64(places: jax.Array, weights: jax.Array) -> Limbs:
+        def add_up(digits: jax.Array) -> jax.Array:
+            return scatter_add(jnp.zeros(size, jnp.int32), [Entries(places, digits)])
+
+        largest = jnp.zeros(size, jnp.float32).at[places].max(weights)
+        rows = weights.size if is_known(weights.size) else MAX_ROWS
+        width = min(max(30 - bits_for(rows), 1), 23)
+        return in_digits(add_up, weights, largest.at[places].get(), largest, rows, width)
+
+    def default() -> Limbs:
+        return functools.reduce(limbs.add, (without_float64(*each) for each in entries))
 
     return lax.platform_dependent(cpu=in_float64, cuda=in_float64, rocm=in_float64, default=default)
 
 
-def _in_digits(
+def bits_for(rows: int) -> int:
+    """How many bits a sum of this many terms can gain."""
+    return max(rows - 1, 1).bit_length()
+
+
+def in_digits(
     add_up: Callable[[jax.Array], jax.Array],
     values: jax.Array,
     scale: jax.Array,
     scale_of_sums: jax.Array,
+    rows: int,
+    width: int,
 ) -> Limbs:
-    """Adds fixed-point digits of `values / scale`, each short enough to sum exactly in int32.
+    """Sums of up to `rows` floats, from exact int32 sums of their digits of `width` bits.
 
-    `scale` is the largest value in the sum that each value joins. Enough digits are kept that all
-    the rest together come to less than 2**-24 of it.
+    `scale` is about the size of the sum that each value joins, or of its largest value, and is no
+    less than the value. Enough digits are kept that all the rest come to under 2**-24 of it.
     """
-    headroom = max((values.size if is_known(values.size) else MAX_ROWS) - 1, 1).bit_length()
-    width = min(max(30 - headroom, 1), 23)
-    units = 2.0 ** (-width * np.arange(1, math.ceil((24 + headroom) / width) + 1))
+    units = 2.0 ** (-width * np.arange(1, math.ceil((24 + bits_for(rows)) / width) + 1))
 
     def add_digit(rest: jax.Array, unit: jax.Array) -> tuple[jax.Array, Limbs]:
         shifted = rest * 2.0**width
@@ -116,7 +103,13 @@ def _in_digits(
         high, low = limbs.from_int32(add_up(digit.astype(jnp.int32)))
         return shifted - digit, (high * unit, low * unit)
 
-    shares = values / jnp.where(scale > 0, scale, 1)
+    shares = values / power_of_two(scale)
     _, by_digit = lax.scan(add_digit, shares, jnp.asarray(units, jnp.float32), unroll=True)
-    rounded, remainder = limbs.total(by_digit, 0)
-    return rounded * scale_of_sums, remainder * scale_of_sums
+    rounded, remainder = map(fusion_barrier, limbs.total(by_digit, 0))
+    return rounded * power_of_two(scale_of_sums), remainder * power_of_two(scale_of_sums)
+
+
+def power_of_two(x: jax.Array) -> jax.Array:
+    """The least one that is not below `x`, within the normal floats. It scales with no rounding."""
+    bits = x.clip(2.0**-126, 2.0**126).view(jnp.int32)
+    return ((bits + 0x7FFFFF) & ~0x7FFFFF).view(jnp.float32)

@@ -1,33 +1,49 @@
 """Adds a batch to a store, on any platform: a histogram of the batch, then one two-limb sum."""
 
+import functools
 from collections.abc import Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.batch import Batch, judge
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import limbs, scatters
-from jaxauc._src.numerics.collectives import psum
+from jaxauc._src.numerics import collectives, dispatch, limbs, scatters
+from jaxauc._src.numerics.backends import Array, as_float32
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.layout import Layout
-from jaxauc._src.state.spec import Spec
+from jaxauc._src.state.layout import TOTAL, Layout, SideSum
+from jaxauc._src.state.spec import AddUp, Spec
+
+# Visiting the place of one entry takes about as long as passing over this many slots.
+_SLOTS_FOR_AN_ENTRY = 6
+# An accelerator passes over this many slots in the time that it takes to start a few kernels.
+_FREE_SLOTS = 2**21
 
 
 def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) -> Limbs:
     """The store with a batch added, from every device along `axis_name`."""
     batch, layout = batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
-    places = [
-        layout.place(layout.route(slot, batch), batch) for slot in layout.slots_of(spec.bins(batch))
-    ]
-    store = add_side_sums(spec, store, batch, axis_name)
-    return add_histogram(layout, store, batch, places, axis_name)
+    if has_few_bins(spec):
+        return add_by_reductions(spec, store, batch, axis_name)
+    # Stacked, the tables take one kernel.
+    slots = jnp.stack(layout.slots_of(spec.bins(batch)))
+    places = jax.vmap(lambda slot: layout.place(layout.route(slot, batch), batch))(slots)
+    if batch.present is not None:
+        # On a GPU, even a 0 would queue at its slot.
+        places = jnp.where(batch.present[None], places, layout.size)
+    entries, axis_name = send_if_few(entries_of(spec, batch, [places]), layout, axis_name)
+    if axis_name is None and are_few(entries, layout.size - _FREE_SLOTS):
+        return stores.add_at(store, joined(entries))
+    return add_histogram(layout, store, entries, axis_name)
 
 
 def batch_of(spec: Spec, aligned: Inputs) -> Batch:
-    batch = judge(spec.task, aligned._replace(scores=aligned.scores.astype(jnp.float32)))
+    batch = judge(spec.task, aligned._replace(scores=as_float32(aligned.scores)))
     return (batch.within_unit_interval() if spec.needs_unit_interval else batch).with_hard_labels()
 
 
@@ -40,55 +56,109 @@ def amounts_of(batch: Batch) -> jax.Array:
     return jnp.where(batch.present, jnp.where(batch.invalid(), 1, batch.weights), 0)
 
 
-def totals_of(layout: Layout, batch: Batch, amounts: jax.Array) -> jax.Array | int:
-    """The sum of the amounts for each label."""
+def side_sums(spec: Spec, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+    """What the batch adds to the totals and the side sums."""
+    return dict.fromkeys(TOTAL, add_up(amounts_of(batch))) | spec.side_sums(batch, add_up)
+
+
+def _sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
     if batch.slices is not None:
-        return scatters.histogram([layout.problems(batch)], amounts, layout.num_labels)
-    if batch.present is None:
-        return shapes.count_rows(amounts)
-    return amounts.sum(tuple(range(amounts.ndim - 1)), dtype=amounts.dtype)
+        entries = [Entries(layout.problems(batch), values)]
+        if values.dtype == jnp.int32:
+            return scatters.scatter_add(jnp.zeros(layout.num_labels, jnp.int32), entries)
+        return scatters.histogram(entries, layout.num_labels)[0]
+    if batch.present is None and values.dtype == jnp.int32:
+        return jnp.full(layout.num_labels, shapes.count_rows(values), jnp.int32)
+    return values.sum(tuple(range(values.ndim - 1)), values.dtype)
+
+
+def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[Entries]:
+    """All that a batch adds, given its places in each table. The amounts have one type."""
+    sums = side_sums(spec, batch, functools.partial(_sum_by_label, spec.layout, batch))
+    dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
+    amounts = amounts_of(batch).astype(dtype)
+    columns = [x.astype(dtype) for x in sums.values()]
+    if dtype == jnp.float32:
+        # Or a GPU may fuse a sum into the scatter, where one thread would take every row.
+        columns = lax.optimization_barrier(columns)
+    aside = Entries(jnp.asarray(spec.layout.places_of(list(sums))), jnp.stack(columns, 1))
+    return [*(Entries(x, jnp.broadcast_to(amounts, x.shape)) for x in places), aside]
 
 
 def add_histogram(
-    layout: Layout,
-    store: Limbs,
-    batch: Batch,
-    places: Sequence[jax.Array],
-    axis_name: Hashable | None,
+    layout: Layout, store: Limbs, entries: Sequence[Entries], axis_name: Hashable | None
 ) -> Limbs:
-    """Adds each row's amount to its place in each table."""
-    amounts = amounts_of(batch)
-    totals = totals_of(layout, batch, amounts)
+    if entries[0].amounts.dtype == jnp.int32:
+        counts = scatters.scatter_add(jnp.zeros(layout.size, jnp.int32), entries)
+        addend = limbs.from_int32(collectives.psum(counts, axis_name))
+    else:
+        addend = collectives.psum(scatters.histogram(entries, layout.size), axis_name)
+    return stores.add(store, tuple(limb.reshape(layout.shape) for limb in addend))
+
+
+# A batch that is small beside the state.
+
+
+def are_few(entries: Sequence[Entries], num_slots: int) -> bool:
+    """Whether visiting the entries' places is quicker than a pass over this many slots."""
+    count = sum(each.places.size for each in entries)
+    return scatters.is_known(count) and count < min(num_slots / _SLOTS_FOR_AN_ENTRY, 2**24)
+
+
+def joined(entries: Sequence[Entries]) -> Entries:
+    places = jnp.concatenate([each.places.ravel().astype(jnp.int32) for each in entries])
+    return Entries(places, jnp.concatenate([each.amounts.ravel() for each in entries]))
+
+
+def send_if_few(
+    entries: list[Entries], layout: Layout, axis_name: Hashable | None
+) -> tuple[list[Entries], Hashable | None]:
+    """Gives every device all the entries, if they are less than a histogram to send.
+
+    It also returns the axes over which a sum is still due.
+    """
+    devices = 1 if axis_name is None else lax.axis_size(axis_name)
+    count = devices * sum(each.places.size for each in entries)
+    is_split = axis_name is not None or dispatch.may_be_sharded(entries)
+    if not (is_split and scatters.is_known(count) and 2 * count < layout.size):
+        return entries, axis_name
+    wide = [each._replace(places=each.places.astype(jnp.int32)) for each in entries]
+    whole = joined(jax.tree.map(collectives.replicated, wide))
+    return [collectives.gather_by_sum(whole, axis_name)], None
+
+
+# A table that is too small for a scatter to pay.
+
+
+def has_few_bins(spec: Spec) -> bool:
+    return spec.layout.table_sizes == (2,) and spec.task.num_slices is None
+
+
+def add_by_reductions(spec: Spec, store: Limbs, batch: Batch, axis_name: Hashable | None) -> Limbs:
+    layout, (bins,) = spec.layout, spec.bins(batch)
+    add_up = functools.partial(_sum_by_label, layout, batch)
+    counted = {layout.slot_of_cause(cause): rows for cause, rows in batch.first_faults().items()}
+    weighed = {
+        layout.slot_of_bin(side, number): batch.valid() & in_class & (bins == np.uint32(number))
+        for side, in_class in enumerate([~batch.positive, batch.positive])
+        for number in range(layout.table_sizes[0])
+    }
+    sums = side_sums(spec, batch, add_up)
     if batch.weights is None:
-        counts = layout.with_totals(scatters.histogram(places, amounts, layout.size), totals)
-        return stores.add(store, limbs.from_int32(psum(counts, axis_name)))
-    rounded, remainder = scatters.weighted_histogram(places, amounts, layout.size)
-    addend = layout.with_totals(rounded, totals), remainder.reshape(layout.shape)
-    return stores.add(store, psum(addend, axis_name))
+        counted |= weighed
+    else:
+        sums |= {
+            which: add_up(jnp.where(rows, batch.weights, 0)) for which, rows in weighed.items()
+        }
+    sums |= dict(zip(counted, _count_each(list(counted.values())), strict=True))
+    return stores.add(store, collectives.psum(layout.spread(sums), axis_name))
 
 
-def add_side_sums(spec: Spec, store: Limbs, batch: Batch, axis_name: Hashable | None) -> Limbs:
-    totals = {}
-    for (of_negatives, of_positives), values in spec.side_sums(batch).items():
-        if of_negatives == of_positives:
-            totals[of_negatives] = _sum(spec.layout, batch, values)
-        else:
-            totals[of_negatives] = _sum(spec.layout, batch, jnp.where(batch.positive, 0, values))
-            totals[of_positives] = _sum(spec.layout, batch, jnp.where(batch.positive, values, 0))
-    if not totals:
-        return store
-    places = jnp.stack([spec.layout.places_of(which) for which in totals], 1)
-    index = jnp.arange(places.size, dtype=jnp.int32).reshape(places.shape)
-
-    def by_place(*columns: jax.Array) -> jax.Array:
-        # A scatter, so that a sharded label axis in the batch does not spread to the state.
-        return scatters.histogram([index], jnp.stack(columns, 1), index.size).reshape(index.shape)
-
-    addend = jax.tree.map(by_place, *totals.values())
-    return stores.add_at(store, places, psum(addend, axis_name))
-
-
-def _sum(layout: Layout, batch: Batch, values: jax.Array) -> Limbs:
-    if batch.slices is None:
-        return scatters.column_totals(values)
-    return scatters.weighted_histogram([layout.problems(batch)], values, layout.num_labels)
+def _count_each(flags: list[Array]) -> list[jax.Array]:
+    """For each label, how many of each kind of flag are set."""
+    ones, rows = [jnp.asarray(x, jnp.int32) for x in flags], tuple(range(flags[0].ndim - 1))
+    if dispatch.may_be_sharded(ones) or dispatch.under_manual_axes():
+        return [x.sum(rows, jnp.int32) for x in ones]
+    # In one pass. Across devices, the compiler would gather the partial sums of this form.
+    zeros = [np.int32(0)] * len(ones)
+    return lax.reduce(ones, zeros, functools.partial(jax.tree.map, jnp.add), rows)

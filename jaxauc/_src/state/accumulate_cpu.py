@@ -17,6 +17,7 @@ from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.numerics import chunks, dispatch, limbs, scatters
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state import accumulate
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.layout import Layout
@@ -37,31 +38,38 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
 
     chunk_size = max(CHUNK_SIZE, spec.layout.size)
     # Cutting up a sharded batch can gather it.
-    may_be_sharded = any(mesh.size > 1 for mesh in dispatch.meshes(aligned))
-    if may_be_sharded or aligned.scores.size < 2 * chunk_size:
+    if (
+        dispatch.may_be_sharded(aligned)
+        or dispatch.under_manual_axes()
+        or aligned.scores.size < 2 * chunk_size
+    ):
         return add_chunk(store, aligned)
     return chunks.fold(add_chunk, store, aligned, aligned.scores.shape, chunk_size)
 
 
 def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | None) -> Limbs:
     batch, layout = accumulate.batch_of(spec, aligned), spec.layout
+    if accumulate.has_few_bins(spec):
+        return accumulate.add_by_reductions(spec, store, batch, axis_name)
     places = _places(layout, layout.slots_of(spec.bins(batch)), batch)
-    store = accumulate.add_side_sums(spec, store, batch, axis_name)
-    num_rows = shapes.count_rows(batch.scores)
+    entries = accumulate.entries_of(spec, batch, places)
+    num_rows = shapes.count_rows(batch.scores) * (
+        1 if axis_name is None else lax.axis_size(axis_name)
+    )
+    entries, axis_name = accumulate.send_if_few(entries, layout, axis_name)
+    are_counts = entries[0].amounts.dtype == jnp.int32
     # Inside `shard_map`, both limbs must depend on the batch, so that they vary over the same axes.
     can_add_in_place = axis_name is None and not dispatch.under_manual_axes()
-    if can_add_in_place and batch.weights is not None:
+    if can_add_in_place and are_counts and num_rows <= stores.ROOM:
+        front, back = _make_room(store, num_rows)
+        return _add_in_place(front, entries), back
+    if axis_name is None and accumulate.are_few(entries, layout.size):
+        return stores.add_at(store, accumulate.joined(entries))
+    if can_add_in_place and not are_counts:
         with jax.enable_x64(True):
             front, back = (limb.astype(jnp.float64) for limb in store)
-            amounts = accumulate.amounts_of(batch).astype(jnp.float64)
-            total = _add_in_place(layout, front + back, batch, places, amounts)
-            store = stores.arrange(limbs.from_float64(total))
-    elif can_add_in_place and num_rows <= stores.ROOM:
-        front, back = _make_room(store, num_rows)
-        store = _add_in_place(layout, front, batch, places, accumulate.amounts_of(batch)), back
-    else:
-        store = accumulate.add_histogram(layout, store, batch, places, axis_name)
-    return store
+            return stores.arrange(limbs.from_float64(_add_in_place(front + back, entries)))
+    return accumulate.add_histogram(layout, store, entries, axis_name)
 
 
 def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[jax.Array]:
@@ -78,15 +86,17 @@ def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[ja
     return [layout.place(x, batch, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
 
 
-def _add_in_place(
-    layout: Layout, slots: jax.Array, batch: Batch, places: list[jax.Array], amounts: jax.Array
-) -> jax.Array:
-    """Adds a batch to one array of the layout's shape, which must have the digits to hold it."""
-    if 2 * amounts.size > layout.size:
-        flat = slots.ravel() + scatters.histogram(places, amounts, layout.size).astype(slots.dtype)
-    else:
-        flat = scatters.scatter_add(slots.ravel(), places, amounts.astype(slots.dtype))
-    return layout.with_totals(flat, accumulate.totals_of(layout, batch, amounts))
+def _add_in_place(slots: jax.Array, entries: list[Entries]) -> jax.Array:
+    """Adds entries to one array of the layout's shape, which must have the digits to hold them."""
+    flat = slots.ravel()
+    for each in entries:
+        if 2 * each.places.size > flat.size:
+            # Integers are quicker to scatter, and with a table each, scatters run side by side.
+            dtype = jnp.int32 if each.amounts.dtype == jnp.int32 else flat.dtype
+            flat += scatters.scatter_add(jnp.zeros(flat.size, dtype), [each]).astype(flat.dtype)
+        else:
+            flat = scatters.scatter_add(flat, [each])
+    return flat.reshape(slots.shape)
 
 
 def _make_room(store: Limbs, num_rows: int) -> Limbs:

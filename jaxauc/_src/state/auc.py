@@ -16,7 +16,7 @@ from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
-from jaxauc._src.state.spec import Sums
+from jaxauc._src.state.spec import AddUp, Sums
 from jaxauc._src.tally import Split, Tally
 
 # The range of weights whose squares a float32 sums well.
@@ -44,11 +44,14 @@ class AucSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return self.grid.bins(jnp.asarray(batch.scores))
 
-    def side_sums(self, batch: Batch) -> dict[tuple[SideSum, SideSum], jax.Array]:
+    def side_sums(self, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
         if batch.weights is None:
             return {}
         weights = jnp.where(batch.weights == 1, 0, batch.valid_weights()).clip(max=_HEAVIEST)
-        return {WEIGHTS: weights, SQUARES: weights * weights}
+        is_positive = jnp.arange(2).reshape(2, *(1,) * weights.ndim) == 1
+        by_class = jnp.where(batch.positive[None] == is_positive, weights[None], 0)
+        sums = (x for values in (by_class, by_class**2) for x in jax.vmap(add_up)(values))
+        return dict(zip(WEIGHTS + SQUARES, sums, strict=True))
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)

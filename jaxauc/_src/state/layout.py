@@ -10,6 +10,7 @@ Flax and Orbax compare shapes before jaxauc sees a checkpoint, so a released lay
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -21,6 +22,8 @@ from jax import lax
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.limbs import Limbs
 
 # Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
 V1_CAUSES = tuple(Cause(value) for value in range(8))
@@ -31,7 +34,7 @@ class SideSum(NamedTuple):
 
     Attributes:
       side: Which class's row of slots has it: 0 for the negatives'.
-      slot: A reserved slot, or the cause whose slot it borrows.
+      slot: Its number, or the cause whose slot it borrows.
     """
 
     side: int
@@ -39,6 +42,7 @@ class SideSum(NamedTuple):
 
 
 LOSS = SideSum(0, 0)
+TOTAL = SideSum(0, -1), SideSum(1, -1)
 # A positive has a valid label, and a bad factor is counted with the negatives, so format v1 never
 # wrote these four. They hold Σw and Σw² of the rows whose weight is not 1, for each class. At 0
 # they say that every row weighs 1, which is how the first release read its weights.
@@ -88,7 +92,11 @@ class Layout:
         return self._first_cause + self.causes.index(cause)
 
     def _slot(self, which: SideSum) -> int:
-        return self._cause_slot(which.slot) if isinstance(which.slot, Cause) else which.slot
+        return (
+            self._cause_slot(which.slot)
+            if isinstance(which.slot, Cause)
+            else which.slot % self.width
+        )
 
     @property
     def _counts_a_cause(self) -> np.ndarray:
@@ -154,18 +162,30 @@ class Layout:
         chex.assert_scalar_in(self.size - 1, 0, int(np.iinfo(dtype).max))
         return (self.problems(batch) * (2 * self.width) + routed).astype(dtype)
 
-    def places_of(self, which: SideSum) -> jax.Array:
-        """The place of a side sum for each label."""
-        first = which.side * self.width + self._slot(which)
-        return jnp.arange(first, self.size, 2 * self.width, dtype=jnp.int32)
+    def slot_of_bin(self, side: int, number: int) -> SideSum:
+        """A bin of the first table, for a batch that is summed and not scattered."""
+        return SideSum(side, self._table_starts[0] + number)
 
-    def with_totals(self, flat: jax.Array, totals: jax.Array | int) -> jax.Array:
-        """Adds one total for all labels, or one for each, and restores a flat array's shape."""
-        if not isinstance(totals, jax.Array):
-            return flat.reshape(self.shape).at[..., -1].add(totals)
-        # A scatter, so that a sharded label axis in the batch does not spread to the state.
-        last = jnp.arange(self.width - 1, self.size, self.width, dtype=jnp.int32).reshape(-1, 2)
-        return flat.at[last].add(totals[:, None].astype(flat.dtype)).reshape(self.shape)
+    def slot_of_cause(self, cause: Cause) -> SideSum:
+        return SideSum(0, self._cause_slot(cause))
+
+    def places_of(self, sums: Sequence[SideSum]) -> np.ndarray:
+        """The places of side sums, as `(labels, sums)`."""
+        first = np.array([which.side * self.width + self._slot(which) for which in sums], np.int32)
+        return np.arange(0, self.size, 2 * self.width, dtype=np.int32)[:, None] + first
+
+    def spread(self, sums: dict[SideSum, jax.Array]) -> Limbs:
+        """Limbs of the layout's shape that hold these counts or weights, and otherwise 0."""
+        place = lax.iota(jnp.int32, 2 * self.width).reshape(1, 2, self.width)
+        front = back = jnp.zeros(self.shape, jnp.float32)
+        for first, values in zip(self.places_of(list(sums))[0], sums.values(), strict=True):
+            values = values[:, None, None]
+            high, low = limbs.from_int32(values) if values.dtype == jnp.int32 else (values, 0)
+            front, back = (
+                jnp.where(place == first, high, front),
+                jnp.where(place == first, low, back),
+            )
+        return front, back
 
     def with_bad_call(self, slots: jax.Array, cause: Cause, is_bad: jax.Array) -> jax.Array:
         """Counts a fault that belongs to no row."""

@@ -1,7 +1,8 @@
 """What every kind of state has: a spec, and a way to read its totals."""
 
 import dataclasses
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
 
 import jax
 
@@ -11,6 +12,9 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import Layout, SideSum
+
+# From a value for each score of a batch to their sum for each label.
+AddUp: TypeAlias = Callable[[jax.Array], jax.Array]
 
 
 class Spec(Protocol):
@@ -33,8 +37,8 @@ class Spec(Protocol):
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         """For each table, the bin of each row, as uint32."""
 
-    def side_sums(self, batch: Batch) -> dict[tuple[SideSum, SideSum], jax.Array]:
-        """What each row adds to a side sum: to the first of a pair if it is a negative."""
+    def side_sums(self, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+        """What the batch adds to each side sum, as `(labels,)`."""
 
     def read(self, store: Limbs) -> "Sums": ...
 

@@ -9,9 +9,12 @@ be counted straight into it, and its total says when a carry must come first.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.scatters import Entries, fusion_barrier, histogram
 from jaxauc._src.state.layout import Layout
 
 # A remainder is at most 2**23, and at most twice this many rows join it before the next carry.
@@ -20,7 +23,10 @@ ROOM = 2**22
 
 def add(store: Limbs, addend: tuple[jax.Array, ...]) -> Limbs:
     """Adds limbs of the store's shape, and carries."""
-    return arrange(limbs.add(store, addend))
+    # The totals are read first, or a GPU could not overwrite the store as it goes.
+    front, back, *rest = (Layout.total(limb) for limb in (*store, *addend))
+    small = lax.optimization_barrier(limbs.add((front, back), tuple(rest))[0] < ROOM)
+    return _swap_unless(small, limbs.add(store, addend))
 
 
 def carry(store: Limbs) -> Limbs:
@@ -32,13 +38,32 @@ def arrange(sums: Limbs) -> Limbs:
     return _swap_unless(Layout.total(sums[0]) < ROOM, sums)
 
 
-def add_at(store: Limbs, places: jax.Array, addend: Limbs) -> Limbs:
-    """Adds limbs to a few places, as `(labels, n)`, without a pass over the rest."""
+def add_at(store: Limbs, entries: Entries) -> Limbs:
+    """Adds up to 2**24 flat entries, with no pass over the other slots."""
+    places, shape = entries.places, store[0].shape
     front, back = (limb.ravel() for limb in store)
-    small = (Layout.total(store[0]) + Layout.total(store[1]))[:, 0] < ROOM
-    sums = _swap_unless(small, limbs.add((front[places], back[places]), addend))
-    front, back = front.at[places].set(sums[0]), back.at[places].set(sums[1])
-    return front.reshape(store[0].shape), back.reshape(store[1].shape)
+
+    def look_up(flat: jax.Array, places: jax.Array) -> jax.Array:
+        return flat.at[places].get(mode="clip", wrap_negative_indices=False)
+
+    def put(flat: jax.Array, values: jax.Array) -> jax.Array:
+        return flat.at[places].set(values, mode="drop", wrap_negative_indices=False)
+
+    # A label's limbs keep their roles, as most of its slots are not visited.
+    front_total, back_total = (jnp.abs(Layout.total(limb)[:, 0, 0]) for limb in store)
+    small = look_up(front_total >= back_total, lax.div(places, np.int32(2 * shape[2])))
+    old_front = fusion_barrier(look_up(front, places))
+    # Entries that share a place must be summed first. Each writes its number there, and they agree
+    # on whichever stays. The numbers wait for what was read, or the compiler would copy the limb.
+    small = fusion_barrier(small.astype(jnp.float32))
+    numbers = jnp.where(old_front + small < -jnp.inf, 0, lax.iota(jnp.float32, len(places)))
+    front = put(front, numbers)
+    is_inside = places < front.size
+    leader = fusion_barrier(jnp.where(is_inside, look_up(front, places), 0).astype(jnp.int32))
+    sums = histogram([Entries(leader, jnp.where(is_inside, entries.amounts, 0))], len(places))
+    addend = tuple(look_up(limb, leader) for limb in sums)
+    new = _swap_unless(small > 0, limbs.add((old_front, look_up(back, places)), addend))
+    return put(front, new[0]).reshape(shape), put(back, new[1]).reshape(shape)
 
 
 def _swap_unless(small: jax.Array, sums: Limbs) -> Limbs:

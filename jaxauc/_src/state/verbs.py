@@ -10,7 +10,7 @@ from jax import lax
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.causes import Cause, least_mass
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.state import accumulate, accumulate_cpu
+from jaxauc._src.state import accumulate, accumulate_cpu, accumulate_tpu
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.state import State, compiled_verb, repack, unpack
 
@@ -27,11 +27,11 @@ def update(state: State, inputs: Inputs, *, axis_name: Hashable | None) -> State
     if axis_name is not None:
         shapes.check_rows(inputs.scores.size // sums.task.size * lax.axis_size(axis_name))
     # Each way aligns the inputs itself: XLA would copy an array that was reshaped out here.
-    on_cpu, portable = (
+    on_cpu, on_tpu, portable = (
         functools.partial(way.add, sums.spec, sums.store, inputs, axis_name)
-        for way in (accumulate_cpu, accumulate)
+        for way in (accumulate_cpu, accumulate_tpu, accumulate)
     )
-    return repack(state, lax.platform_dependent(cpu=on_cpu, default=portable))
+    return repack(state, lax.platform_dependent(cpu=on_cpu, tpu=on_tpu, default=portable))
 
 
 @compiled_verb
