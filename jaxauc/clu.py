@@ -1,17 +1,17 @@
 """The AUC as a CLU metric. It needs the `clu` extra."""
 
-from typing import Any
-
-import jax
+import dataclasses
+import functools
+from typing import Any, ClassVar, Self
 
 import jaxauc
 from jaxauc._src import extras
+from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
+from jaxauc._src.exact import filling
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
-from jaxauc._src.keywords import Keywords
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.readers import areas
-from jaxauc._src.state import formats
-from jaxauc._src.state.state import empty
+from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.streams import name_for
 
 extras.require("clu", extra="clu")
 
@@ -26,62 +26,121 @@ def auc(
     num_thresholds: int | None = None,
     thresholds: ArrayLike | None = None,
     resolution: Resolution | None = None,
+    capacity: int | None = None,
+    window: int | None = None,
+    grouped: bool = False,
     num_labels: int | None = None,
     num_classes: int | None = None,
+    num_slices: int | None = None,
+    soft_labels: bool = False,
     curve: Curve = "ROC",
     summation_method: SummationMethod = "careful_interpolation",
     average: Average = "macro",
+    reader: Reader | None = None,
+    from_logits: bool | None = None,
     labels_key: str = "labels",
     scores_key: str = "logits",
     weights_key: str | None = "weights",
     mask_key: str | None = "mask",
+    slices_key: str = "slices",
+    groups_key: str = "groups",
 ) -> type[metrics.Metric]:
-    """The streaming AUC, for `clu.metrics.Collection`.
+    """The streaming AUC, or any other reader, for `clu.metrics.Collection`.
 
     Args:
       num_thresholds: As in `jaxauc.init`.
       thresholds: As in `jaxauc.init`.
       resolution: As in `jaxauc.init`.
+      capacity: As in `jaxauc.init`.
+      window: As in `jaxauc.init`.
+      grouped: As in `jaxauc.init`.
       num_labels: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`.
+      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
+      num_slices: As in `jaxauc.init`.
+      soft_labels: As in `jaxauc.init`.
       curve: As in `jaxauc.compute`.
       summation_method: As in `jaxauc.compute`.
       average: As in `jaxauc.compute`.
+      reader: A function of the state to give in place of the area, such as
+        `jaxauc.average_precision`.
+      from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
+        others. By default, classes get their softmax if `scores_key` has "logit" in it.
       labels_key: The keyword under which the labels arrive.
       scores_key: That of the scores.
       weights_key: That of the weights, which are optional under the default. None ignores them.
-      mask_key: That of the mask, likewise.
+      mask_key: That of the mask, likewise. A vector masks whole examples.
+      slices_key: That of the slice ids, with `num_slices`.
+      groups_key: That of the group ids, with `grouped`.
 
     Returns:
       A metric class. An instance's `state` serves any other reader.
     """
-    areas.check_options(curve, summation_method, average)
-    keywords = Keywords(labels_key, scores_key, weights_key, mask_key)
-    # Collections are often defined at import, too early to put a state on a device.
-    name = formats.name_of(
-        formats.auc_spec(Task.of(num_labels, num_classes), num_thresholds, thresholds, resolution)
+    task = Task.of(num_labels, num_classes, num_slices, soft_labels)
+    keywords = Keywords(
+        labels_key, scores_key, weights_key, mask_key, slices_key, groups_key, from_logits
     )
+    recipe = Recipe(
+        name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped),
+        reader_of(reader, curve, summation_method, average),
+    )
+    return _class_for(recipe, keywords)
 
-    class AUC(metrics.Metric, struct.PyTreeNode):
-        state: jaxauc.State
 
-        @classmethod
-        def empty(cls) -> "AUC":
-            return cls(empty(name))
+class _AUC(metrics.Metric, struct.PyTreeNode):
+    state: Any
+    _recipe: ClassVar[Recipe]
+    _keywords: ClassVar[Keywords]
+    # The one batch that a traced metric was made from. It is no part of the pytree.
+    _batch: ClassVar[dict[str, Any] | None] = None
 
-        @classmethod
-        def from_model_output(cls, **model_output: Any) -> "AUC":
-            return cls(keywords.update(empty(name), model_output))
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(cls._recipe.empty())
 
-        def merge(self, other: "AUC") -> "AUC":
-            return type(self)(jaxauc.merge(self.state, other.state))
+    @classmethod
+    def from_model_output(cls, **model_output: Any) -> Self:
+        batch = cls._keywords.find(cls._recipe, model_output)
+        metric = cls(cls._recipe.update(cls._recipe.empty(), **batch))
+        if is_traced(metric):
+            object.__setattr__(metric, "_batch", batch)
+        return metric
 
-        def reduce(self) -> "AUC":
-            return type(self)(jaxauc.merge(self.state, axis=0))
+    @classmethod
+    def from_output(cls, name: str) -> type["_AUC"]:
+        """The same metric, with its scores under this keyword."""
+        keywords = dataclasses.replace(cls._keywords, scores=name)
+        if "_recipe" in vars(cls):
+            return _class_for(cls._recipe, keywords)
+        return type(cls.__name__, (cls,), {"_keywords": keywords})
 
-        def compute(self) -> jax.Array:
-            return jaxauc.compute(
-                self.state, curve=curve, summation_method=summation_method, average=average
-            )
+    def merge(self, other: Self) -> Self:
+        """This metric's rows, and then the other's."""
+        self._recipe.own(other.state)
+        if other._batch is not None:
+            # The compiler then drops the other's state, and the step costs only its batch.
+            return type(self)(other._recipe.update(self.state, **other._batch))
+        if isinstance(self.state, jaxauc.Buffer):
+            return type(self)(filling.add(self.state, other.state, in_order=True))
+        return type(self)(jaxauc.merge(self.state, other.state))
 
-    return AUC
+    def reduce(self) -> Self:
+        if isinstance(self.state, jaxauc.Buffer):
+            return type(self)(filling.unstack(self.state, axis=0, in_order=True))
+        return type(self)(jaxauc.merge(self.state, axis=0))
+
+    def compute(self) -> Any:
+        return self._recipe.reader(self.state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if "_recipe" not in vars(type(self)):
+            return type(self), (self.state,)  # A user's subclass has a name of its own.
+        return _unpickle, (self._recipe, self._keywords, self.state)
+
+
+@functools.cache
+def _class_for(recipe: Recipe, keywords: Keywords) -> type[_AUC]:
+    return type("AUC", (_AUC,), {"_recipe": recipe, "_keywords": keywords})
+
+
+def _unpickle(recipe: Recipe, keywords: Keywords, state: Any) -> _AUC:
+    return _class_for(recipe, keywords)(state)

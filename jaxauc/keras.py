@@ -1,98 +1,248 @@
 """The AUC as a Keras 3 metric, on the JAX backend. It needs the `keras` extra."""
 
+import dataclasses
+import functools
+import os
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxauc
 from jaxauc._src import extras
-from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod
-from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.readers import areas
+from jaxauc._src.adapting import Reader, Recipe, reader_of
+from jaxauc._src.inputs.conversion import for_device
+from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
+from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.readers.areas import Area
+from jaxauc._src.streams import name_for
 
 extras.require("keras", extra="keras")
+# Left to itself, Keras would look for TensorFlow.
+os.environ.setdefault("KERAS_BACKEND", "jax")
 
 import keras  # noqa: E402
 
+# A mask rides on the predictions, and no public function reads it.
+from keras.src.backend.common.masking import get_keras_mask  # noqa: E402
+
 __all__ = ["AUC"]
 
+_saved_by_name = keras.saving.register_keras_serializable(package="jaxauc")
+for _reader in (
+    jaxauc.compute,
+    jaxauc.average_precision,
+    jaxauc.partial_auc,
+    jaxauc.equal_error_rate,
+):
+    _saved_by_name(_reader)
 
-@keras.saving.register_keras_serializable(package="jaxauc")
+
+@_saved_by_name
 class AUC(keras.metrics.Metric):
-    """Streaming AUC for `compile(metrics=...)`. It takes logits or probabilities, with no flag.
+    """`keras.metrics.AUC`, with its arguments, on a grid that needs no tuning.
 
     Import `jaxauc.keras` before loading a model that was saved with it.
 
     Args:
-      num_thresholds: As in `jaxauc.init`.
-      thresholds: As in `jaxauc.init`.
-      resolution: As in `jaxauc.init`.
-      num_labels: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`.
+      num_thresholds: Use Keras's grid of this many thresholds. Keras's own default is 200.
       curve: As in `jaxauc.compute`.
       summation_method: As in `jaxauc.compute`.
-      average: As in `jaxauc.compute`.
       name: The name in the logs.
+      dtype: That of the result. The default is float32, which the counts always are.
+      thresholds: Use these thresholds, and ignore `num_thresholds`.
+      multi_label: Score each label, along the last axis, on its own. Otherwise they are pooled.
+      num_labels: The same, with their number given in advance.
+      label_weights: A weight for each label or class: in the mean, or if they are pooled, of its
+        rows.
+      from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
+        others. The default grid and buffers take logits as they are.
+      resolution: As in `jaxauc.init`.
+      capacity: As in `jaxauc.init`.
+      window: As in `jaxauc.init`.
+      grouped: As in `jaxauc.init`.
+      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
+      num_slices: As in `jaxauc.init`.
+      soft_labels: As in `jaxauc.init`.
+      average: As in `jaxauc.compute`.
+      reader: A function of the state to give in place of the area, such as
+        `jaxauc.average_precision`. It returns an array, or a dict of them by their names in the
+        logs. Callbacks take higher to be better, except for `jaxauc.equal_error_rate`.
     """
 
     def __init__(
         self,
-        *,
         num_thresholds: int | None = None,
-        thresholds: ArrayLike | None = None,
-        resolution: Resolution | None = None,
-        num_labels: int | None = None,
-        num_classes: int | None = None,
         curve: Curve = "ROC",
         summation_method: SummationMethod = "careful_interpolation",
-        average: Average = "macro",
         name: str | None = None,
+        dtype: str | None = None,
+        thresholds: ArrayLike | None = None,
+        multi_label: bool = False,
+        num_labels: int | None = None,
+        label_weights: ArrayLike | None = None,
+        from_logits: bool = False,
+        *,
+        resolution: Resolution | None = None,
+        capacity: int | None = None,
+        window: int | None = None,
+        grouped: bool = False,
+        num_classes: int | None = None,
+        num_slices: int | None = None,
+        soft_labels: bool = False,
+        average: Average = "macro",
+        reader: Reader | None = None,
     ) -> None:
         if keras.backend.backend() != "jax":
             raise ValueError(
                 f"jaxauc.keras.AUC needs the JAX backend; got {keras.backend.backend()!r}. Set "
                 "KERAS_BACKEND=jax before importing Keras."
             )
-        super().__init__(name=name, dtype="float32")
-        # Tells `EarlyStopping` and `ModelCheckpoint` that higher is better.
-        self._direction = "up"
-        grid: dict[str, Any] = {
-            "num_thresholds": num_thresholds,
+        super().__init__(name=name, dtype=dtype or "float32")
+        # Tells `EarlyStopping` and `ModelCheckpoint` which way is better.
+        self._direction = (
+            "down" if getattr(reader, "func", reader) is jaxauc.equal_error_rate else "up"
+        )
+        config = {
+            "num_thresholds": num_thresholds if thresholds is None else None,
             "thresholds": thresholds,
             "resolution": resolution,
+            "capacity": capacity,
+            "window": window,
+            "grouped": grouped,
             "num_labels": num_labels,
             "num_classes": num_classes,
-        }
-        leaves, self._structure = jax.tree.flatten(jaxauc.init(**grid))
-        # As plain Python values, which Keras can save.
-        self._grid = {option: np.asarray(value).tolist() for option, value in grid.items()}
-        self._reading: dict[str, Any] = {
-            "curve": areas.check_options(curve, summation_method, average),
-            "summation_method": summation_method,
+            "num_slices": num_slices,
+            "soft_labels": soft_labels,
+            "multi_label": multi_label,
+            "label_weights": label_weights,
+            "from_logits": from_logits,
+            "curve": str(curve).upper(),
+            "summation_method": str(summation_method).lower(),
             "average": average,
         }
-        self._limbs = [
-            self.add_variable(leaf.shape, "zeros", dtype="float32", name=limb)
-            for limb, leaf in zip(("front", "back"), leaves, strict=True)
+        # As plain Python values, which Keras can save.
+        self._config = {option: np.asarray(value).tolist() for option, value in config.items()}
+        self._reader = reader
+        self._arrays: list[keras.Variable] = []
+        if multi_label and num_labels is None and num_classes is None:
+            # The first batch gives their number. Until then, this only checks the other options.
+            self._recipe = self._recipe_for(np.size(self._config["label_weights"]))
+        else:
+            self._build(num_labels)
+
+    def _recipe_for(self, num_labels: int | None) -> Recipe:
+        config = self._config
+        task = Task.of(
+            num_labels, config["num_classes"], config["num_slices"], config["soft_labels"]
+        )
+        sizes = "num_thresholds", "thresholds", "resolution", "capacity", "window", "grouped"
+        reader = reader_of(
+            self._reader, config["curve"], config["summation_method"], config["average"]
+        )
+        weights = _checked_label_weights(config["label_weights"], task, reader)
+        if isinstance(reader, Area):
+            reader = dataclasses.replace(reader, average=weights or reader.average, as_keras=True)
+        return Recipe(name_for(task, *(config[x] for x in sizes)), reader)
+
+    def _build(self, num_labels: int | None) -> None:
+        self._recipe = self._recipe_for(num_labels)
+        leaves, self._structure = jax.tree.flatten(jax.eval_shape(self._recipe.empty))
+        # With `autocast`, a mixed-precision layer would read them in its own type.
+        self._arrays = [
+            keras.Variable(
+                "zeros", x.shape, x.dtype.name, trainable=False, autocast=False, name=f"array_{i}"
+            )
+            for i, x in enumerate(leaves)
         ]
 
     @property
-    def state(self) -> jaxauc.State:
-        """The state, for any other reader."""
-        return jax.tree.unflatten(self._structure, [limb.value for limb in self._limbs])
+    def state(self) -> Any:
+        """The state or buffer, for any other reader."""
+        if not self._arrays:
+            return self._recipe.empty()
+        return jax.tree.unflatten(self._structure, [array.value for array in self._arrays])
 
     def update_state(
-        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        slices: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
-        """Adds a batch of labels, scores and weights, as `jaxauc.update` does."""
-        state = jaxauc.update(self.state, y_true, y_pred, sample_weight)
-        for limb, leaf in zip(self._limbs, jax.tree.leaves(state), strict=True):
-            limb.assign(leaf)
+        """Adds a batch, as `jaxauc.update` does, less any steps that a mask on `y_pred` hides."""
+        mask, scores = get_keras_mask(y_pred), for_device("scores", y_pred)
+        if not self._arrays:
+            self._build(scores.shape[-1] if scores.ndim > 1 else 1)
+        if self._config["label_weights"] is not None and self._recipe.task.kind == "binary":
+            sample_weight = _times_label_weights(
+                sample_weight, self._config["label_weights"], scores
+            )
+        beside = {"weights": sample_weight, "mask": mask, "slices": slices, "groups": groups}
+        state = self._recipe.update(
+            self.state, y_true, scores, self._config["from_logits"], **beside
+        )
+        for array, leaf in zip(self._arrays, jax.tree.leaves(state), strict=True):
+            array.assign(leaf)
 
-    def result(self) -> jax.Array:
-        """The area, as `jaxauc.compute` gives it."""
-        return jaxauc.compute(self.state, **self._reading)
+    def result(self) -> Any:
+        """The area, or what `reader` gives."""
+        return jax.tree.map(
+            lambda x: keras.ops.cast(x, self.dtype), self._recipe.reader(self.state)
+        )
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, **self._grid, **self._reading}
+        return {**super().get_config(), **self._config, "reader": _saved(self._reader)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "AUC":
+        return cls(**{**config, "reader": _loaded(config.get("reader"))})
+
+
+def _checked_label_weights(weights: Any, task: Task, reader: Reader) -> tuple[float, ...] | None:
+    """The weights of a mean over labels, if there is one to weigh."""
+    if weights is None:
+        return None
+    values = np.asarray(weights, float)
+    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise ValueError(
+            f"label_weights must be finite, non-negative and not all 0; got {weights}."
+        )
+    if task.kind == "binary":
+        return None
+    if len(values) != task.size:
+        raise ValueError(f"label_weights needs {task.size} weights; got {len(values)}.")
+    if not isinstance(reader, Area) or reader.average != "macro":
+        raise ValueError(
+            "label_weights weigh the mean of the areas, so leave out average and reader."
+        )
+    return tuple(values.tolist())
+
+
+def _times_label_weights(weights: ArrayLike | None, of_labels: Any, scores: Array) -> jax.Array:
+    if scores.shape[-1:] != (len(of_labels),):
+        raise ValueError(
+            f"label_weights needs a weight for each entry of the last axis; got {len(of_labels)} "
+            f"for scores {scores.shape}."
+        )
+    of_rows = jnp.asarray(1 if weights is None else for_device("weights", weights), jnp.float32)
+    of_rows = of_rows.reshape(of_rows.shape + (1,) * (scores.ndim - of_rows.ndim))
+    return of_rows * np.float32(of_labels).reshape((1,) * (scores.ndim - 1) + (-1,))
+
+
+def _saved(reader: Reader | None) -> Any:
+    """Keras saves functions, but not the arguments that `functools.partial` gave them."""
+    if isinstance(reader, functools.partial):
+        parts = reader.func, reader.args, reader.keywords
+        return {"partial": [keras.saving.serialize_keras_object(part) for part in parts]}
+    return keras.saving.serialize_keras_object(reader)
+
+
+def _loaded(saved: Any) -> Reader | None:
+    if isinstance(saved, dict) and "partial" in saved:
+        function, arguments, keywords = map(keras.saving.deserialize_keras_object, saved["partial"])
+        return functools.partial(function, *arguments, **keywords)
+    return keras.saving.deserialize_keras_object(saved)

@@ -7,10 +7,10 @@ import jax
 
 import jaxauc
 from jaxauc._src import extras
-from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod
-from jaxauc._src.keywords import Keywords
+from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
+from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.readers import areas
+from jaxauc._src.streams import name_for
 
 extras.require("flax", extra="nnx")
 
@@ -20,22 +20,33 @@ __all__ = ["AUC"]
 
 
 class AUC(nnx.Metric):
-    """Streaming AUC for `nnx.MultiMetric`.
+    """Streaming AUC, or any other reader, for `nnx.MultiMetric`.
 
     Args:
       num_thresholds: As in `jaxauc.init`.
       thresholds: As in `jaxauc.init`.
       resolution: As in `jaxauc.init`.
+      capacity: As in `jaxauc.init`.
+      window: As in `jaxauc.init`.
+      grouped: As in `jaxauc.init`.
       num_labels: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`.
+      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
+      num_slices: As in `jaxauc.init`.
+      soft_labels: As in `jaxauc.init`.
       curve: As in `jaxauc.compute`.
       summation_method: As in `jaxauc.compute`.
       average: As in `jaxauc.compute`.
+      reader: A function of the state to give in place of the area, such as
+        `jaxauc.average_precision`.
+      from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
+        others. By default, classes get their softmax if `scores_key` has "logit" in it.
       axis_name: As in `jaxauc.update`.
       labels_key: The keyword under which the labels arrive.
       scores_key: That of the scores.
       weights_key: That of the weights, which are optional under the default. None ignores them.
-      mask_key: That of the mask, likewise.
+      mask_key: That of the mask, likewise. A vector masks whole examples.
+      slices_key: That of the slice ids, with `num_slices`.
+      groups_key: That of the group ids, with `grouped`.
     """
 
     def __init__(
@@ -44,49 +55,64 @@ class AUC(nnx.Metric):
         num_thresholds: int | None = None,
         thresholds: ArrayLike | None = None,
         resolution: Resolution | None = None,
+        capacity: int | None = None,
+        window: int | None = None,
+        grouped: bool = False,
         num_labels: int | None = None,
         num_classes: int | None = None,
+        num_slices: int | None = None,
+        soft_labels: bool = False,
         curve: Curve = "ROC",
         summation_method: SummationMethod = "careful_interpolation",
         average: Average = "macro",
+        reader: Reader | None = None,
+        from_logits: bool | None = None,
         axis_name: Hashable | None = None,
         labels_key: str = "labels",
         scores_key: str = "logits",
         weights_key: str | None = "weights",
         mask_key: str | None = "mask",
+        slices_key: str = "slices",
+        groups_key: str = "groups",
     ) -> None:
-        self.curve = areas.check_options(curve, summation_method, average)
-        self.summation_method = summation_method
-        self.average = average
-        self.axis_name = axis_name
-        self.keywords = Keywords(labels_key, scores_key, weights_key, mask_key)
-        state = jaxauc.init(
-            num_thresholds=num_thresholds,
-            thresholds=thresholds,
-            resolution=resolution,
-            num_labels=num_labels,
-            num_classes=num_classes,
+        task = Task.of(num_labels, num_classes, num_slices, soft_labels)
+        keywords = Keywords(
+            labels_key, scores_key, weights_key, mask_key, slices_key, groups_key, from_logits
         )
-        self.counts = nnx.metrics.MetricState(state)
+        recipe = Recipe(
+            name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped),
+            reader_of(reader, curve, summation_method, average),
+        )
+        self._recipe, self._keywords, self._axis_name = recipe, keywords, axis_name
+        state = recipe.empty()
+        self._structure = nnx.static(jax.tree.structure(state))
+        # NNX wants one array in each variable. The state's name stays a key, for checkpoints.
+        self.counts = nnx.data(jax.tree.map(nnx.metrics.MetricState, state._asdict()))
 
     @property
-    def state(self) -> jaxauc.State:
-        """The state, for any other reader."""
-        return self.counts.get_value()
+    def _variables(self) -> list[nnx.Variable]:
+        return jax.tree.leaves(self.counts, is_leaf=lambda x: isinstance(x, nnx.Variable))
+
+    @property
+    def state(self) -> Any:
+        """The state or buffer, for any other reader."""
+        return jax.tree.unflatten(self._structure, [variable[...] for variable in self._variables])
+
+    def load(self, state: Any) -> None:
+        """Takes over a state or buffer of the same settings, as from `jaxauc.from_checkpoint`."""
+        arrays = jax.tree.leaves(self._recipe.own(state))
+        for variable, array in zip(self._variables, arrays, strict=True):
+            variable[...] = array
 
     def reset(self) -> None:
         """Forgets every row."""
-        self.counts.set_value(jaxauc.reset(self.state))
+        self.load(jaxauc.reset(self.state))
 
     def update(self, **kwargs: Any) -> None:
         """Adds the batch that it finds among the keywords, and ignores the others."""
-        self.counts.set_value(self.keywords.update(self.state, kwargs, self.axis_name))
+        batch = self._keywords.find(self._recipe, kwargs)
+        self.load(self._recipe.update(self.state, axis_name=self._axis_name, **batch))
 
-    def compute(self) -> jax.Array:
-        """The area, as `jaxauc.compute` gives it."""
-        return jaxauc.compute(
-            self.state,
-            curve=self.curve,
-            summation_method=self.summation_method,
-            average=self.average,
-        )
+    def compute(self) -> Any:
+        """The area, or what `reader` gives."""
+        return self._recipe.reader(self.state)

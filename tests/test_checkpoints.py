@@ -149,10 +149,9 @@ def test_released_orbax_checkpoints_open_with_and_without_a_target(released):
 
 
 def test_a_released_nnx_checkpoint_opens(released, standard_promotion):
-    nnx = import_nnx()
-    metrics = nnx.MultiMetric(auc=jaxauc.nnx.AUC())
+    metrics = import_nnx().MultiMetric(auc=jaxauc.nnx.AUC())
     with ocp.StandardCheckpointer() as checkpointer:
-        nnx.update(metrics, checkpointer.restore(released / "nnx", nnx.state(metrics)))
+        metrics.auc.load(jaxauc.from_checkpoint(checkpointer.restore(released / "nnx")["auc"]))
     assert_holds_the_stored_rows("high", metrics.auc.state)
 
 

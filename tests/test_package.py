@@ -41,6 +41,7 @@ LAYERS = [
     "exact",
     "readers",
     "streams",
+    "adapting",
 ]
 
 

@@ -249,7 +249,17 @@ def from_checkpoint(tree: Any) -> Any:
             f"{len(found)}. {advice or 'Pass what Orbax or `msgpack_restore` gave back.'}"
         )
     _, name, arrays = found[0]
+    # NNX stores each array as {"value": array}.
+    arrays = jax.tree.map(_unboxed, arrays, is_leaf=_is_boxed)
     return (buffer if buffer.spec_of(name) else pytree).reopen(name, arrays)
+
+
+def _is_boxed(node: Any) -> bool:
+    return isinstance(node, Mapping) and set(node) == {"value"}
+
+
+def _unboxed(node: Any) -> Any:
+    return node["value"] if _is_boxed(node) else node
 
 
 def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:

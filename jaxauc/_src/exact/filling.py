@@ -97,8 +97,9 @@ def _having_seen(header: Header, high: Array | int, low: Array) -> Header:
     return header._replace(came_high=header.came_high + high + carry, came_low=low)
 
 
-def _require_mergeable(spec: BufferSpec) -> None:
-    if spec.is_window:
+def _require_mergeable(spec: BufferSpec, in_order: bool) -> None:
+    """With `in_order`, the caller knows that the rows of later buffers came later."""
+    if spec.is_window and not in_order:
         raise ValueError(
             "Windows cannot be merged, as nothing says which one's rows came last. Update one "
             "window with every batch: across devices, give `update` an `axis_name=`."
@@ -109,6 +110,9 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
     theirs = Header(*second["header"])
     kept = spec.num_kept(theirs)
     rows = {field: values for field, values in second.items() if field != "header"}
+    if spec.is_window:
+        oldest = jnp.where(kept == spec.capacity, theirs.head, 0)
+        rows = jax.tree.map(lambda values: jnp.roll(values, -oldest, 0), rows)
     joined = _append(spec, first, rows, lax.iota(jnp.int32, spec.capacity) < kept)
     # Rows that the second had no room for came all the same.
     header = _having_seen(Header(*joined["header"]), theirs.came_high, theirs.came_low - kept)
@@ -117,9 +121,9 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
 
 
 @_compiled
-def add(a: Buffer, b: Buffer) -> Buffer:
+def add(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
     (spec, first), (other, second) = unpack(a), unpack(b)
-    _require_mergeable(spec)
+    _require_mergeable(spec, in_order)
     if spec != other:
         raise ValueError(
             f"Only buffers with the same settings can be merged; got {spec.name} and {other.name}. "
@@ -129,9 +133,9 @@ def add(a: Buffer, b: Buffer) -> Buffer:
 
 
 @compiled
-def unstack(buffer: Buffer, *, axis: int) -> Buffer:
+def unstack(buffer: Buffer, *, axis: int, in_order: bool = False) -> Buffer:
     spec, stack = unpack(buffer, stacked=True)
-    _require_mergeable(spec)
+    _require_mergeable(spec, in_order)
     depth = stack["header"].ndim - 1
     if not 0 <= axis < depth:
         raise ValueError(

@@ -3,6 +3,8 @@
 In the formulas, a bin has masses p and n, the bins above it have T and F, and all have P and N.
 """
 
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -12,7 +14,7 @@ from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespa
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
-from jaxauc._src.readers.averaging import estimated
+from jaxauc._src.readers.averaging import Mean, estimated
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
 from jaxauc._src.readers.points import precision
@@ -45,12 +47,28 @@ def compute(
     Returns:
       The area. It is NaN after an invalid row, with no positives, or but for PR with no negatives.
     """
-    curve = check_options(curve, summation_method, average)
-    one_sided = summation_method in ("minoring", "majoring")
-    area = reading.read(
-        _compute, x, certain=one_sided, curve=curve, method=summation_method, average=average
-    )
-    return to_device(area)
+    return Area(check_options(curve, summation_method, average), summation_method, average)(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Area:
+    """`compute`, with its options checked and fixed.
+
+    Attributes:
+      curve: In upper case.
+      method: The summation method.
+      average: As in `compute`, or a weight for each label.
+      as_keras: Majoring takes the precision of no rows to be 0, where TensorFlow's takes 1.
+    """
+
+    curve: Curve = "ROC"
+    method: SummationMethod = "careful_interpolation"
+    average: Mean = "macro"
+    as_keras: bool = False
+
+    def __call__(self, x: Readable) -> jax.Array:
+        one_sided = self.method in ("minoring", "majoring")
+        return to_device(reading.read(_compute, x, certain=one_sided, **vars(self)))
 
 
 def check_options(
@@ -66,18 +84,23 @@ def check_options(
 
 def quiet_roc_auc(x: Readable) -> Array:
     """What `compute(x)` gives, with no warning."""
-    defaults = {"curve": "ROC", "method": "careful_interpolation", "average": "macro"}
-    return reading.evaluate_tally(_compute, x, certain=False, **defaults).result
+    return reading.evaluate_tally(_compute, x, certain=False, **vars(Area())).result
 
 
 def _compute(
-    source: Source, tally: Tally, *, curve: Curve, method: SummationMethod, average: Average
+    source: Source,
+    tally: Tally,
+    *,
+    curve: Curve,
+    method: SummationMethod,
+    average: Mean,
+    as_keras: bool,
 ) -> Estimated:
     if curve == "ROC":
         area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
         return estimated(source, tally, area, crowding.of_pairs(tally), average=average)
-    is_gain = curve == "PRGAIN"
-    area = (_gain_area if is_gain else _pr_area)(halved(tally, keep_whole=False), method)
+    is_gain, halves = curve == "PRGAIN", halved(tally, keep_whole=False)
+    area = _gain_area(halves, method) if is_gain else _pr_area(halves, method, as_keras)
     margin = _pr_margin(tally)
     return estimated(source, tally, area, margin, average=average, needs_negatives=is_gain)
 
@@ -111,7 +134,7 @@ def log_growth(step: Array, start: Array) -> Array:
     return xp.log1p(xp.minimum(ratio(step, start), 1e30))
 
 
-def _pr_area(tally: Tally, method: SummationMethod) -> Array:
+def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     p, n = tally.positives, tally.negatives
     tp, fp = sum_before(p), sum_before(n)
     if method.endswith("interpolation"):
@@ -119,7 +142,8 @@ def _pr_area(tally: Tally, method: SummationMethod) -> Array:
         slope = ratio(p, p + n)
         intercept = tp * ratio(n, p + n) - fp * slope
         return over_positives(tally, slope + ratio(intercept * log_growth(p + n, tp + fp), p + n))
-    return over_positives(tally, _height(precision(tp, fp), precision(tp + p, fp + n), method))
+    start = ratio(tp, tp + fp) if as_keras and method == "majoring" else precision(tp, fp)
+    return over_positives(tally, _height(start, precision(tp + p, fp + n), method))
 
 
 def _height(start: Array, end: Array, method: SummationMethod) -> Array:

@@ -1,0 +1,148 @@
+"""What the NNX, CLU and Keras metrics share: their settings, and how they take a batch."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxauc._src import streams
+from jaxauc._src.exact import buffer
+from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.inputs.conversion import as_array, for_device
+from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
+from jaxauc._src.numerics.backends import Array, ArrayLike, as_float32
+from jaxauc._src.readers import areas
+from jaxauc._src.state import formats
+from jaxauc._src.state.state import State
+
+Reader: TypeAlias = Callable[[Any], Any]
+
+
+def reader_of(
+    reader: Reader | None, curve: Curve, summation_method: SummationMethod, average: Average
+) -> Reader:
+    """The reader that was given, or else the area that the other keywords ask for."""
+    area = areas.Area(
+        areas.check_options(curve, summation_method, average), summation_method, average
+    )
+    if reader is None:
+        return area
+    if not callable(reader):
+        raise TypeError(
+            f"reader must be a function of a state, such as `jaxauc.compute`; got {reader!r}."
+        )
+    if (area.curve, average) != ("ROC", "macro") or not summation_method.endswith("interpolation"):
+        raise ValueError(
+            "curve, summation_method and average do not apply to a reader. Give it its own, as in "
+            "`reader=functools.partial(jaxauc.average_precision, average='micro')`."
+        )
+    return reader
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A metric's settings. They hold no array, as metrics are often defined at import.
+
+    Attributes:
+      name: That of its state or buffer.
+      reader: What it gives of that.
+    """
+
+    name: str
+    reader: Reader
+
+    @property
+    def task(self) -> Task:
+        return (buffer.spec_of(self.name) or formats.spec_of(self.name)).task
+
+    @property
+    def is_grouped(self) -> bool:
+        spec = buffer.spec_of(self.name)
+        return spec is not None and spec.grouped
+
+    def empty(self) -> Any:
+        return streams.empty(self.name)
+
+    def own(self, state: State | Buffer) -> Any:
+        """`state`, once it is seen to have these settings."""
+        found = list(state[0]) if isinstance(state, State | Buffer) else [type(state).__name__]
+        if found != [self.name]:
+            raise ValueError(f"The metric holds a state of {self.name}; got {found[0]}.")
+        return state
+
+    def update(
+        self,
+        state: Any,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        from_logits: bool,
+        axis_name: Hashable | None = None,
+        **beside: ArrayLike | None,
+    ) -> Any:
+        """`jaxauc.update`, for the forms in which frameworks give a batch."""
+        labels, scores = for_device("labels", labels), for_device("scores", scores)
+        task = self.task
+        if task.kind == "classes" and not task.soft and labels.shape == scores.shape != ():
+            labels = _class_numbers(labels)
+        if from_logits and task.kind == "classes":
+            scores = _squashed(scores, jax.nn.softmax)
+        elif from_logits and formats.has_fixed_grid(self.name):
+            scores = _squashed(scores, jax.nn.sigmoid)
+        beside = {k: _by_example(k, x, scores.ndim) for k, x in beside.items() if x is not None}
+        return streams.update(state, labels, scores, axis_name=axis_name, **beside)
+
+
+def _by_example(name: str, values: ArrayLike, rank: int) -> Array:
+    """A vector has a value for each example of the batch, whatever the rank of the scores."""
+    array = as_array(name, values)
+    return array.reshape(-1, *[1] * (rank - 1)) if array.ndim == 1 else array
+
+
+@jax.jit
+def _class_numbers(one_hot: Array) -> jax.Array:
+    """NaN, which is invalid, for a row that is not one-hot."""
+    is_valid = ((one_hot != 0).sum(-1) == 1) & (one_hot.astype(jnp.float32) == 1).any(-1)
+    return jnp.where(is_valid, one_hot.argmax(-1).astype(jnp.float32), jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _squashed(logits: Array, function: Callable[[Any], jax.Array]) -> jax.Array:
+    # In float32, since narrow probabilities would tie.
+    return function(as_float32(logits))
+
+
+@dataclasses.dataclass(frozen=True)
+class Keywords:
+    """The keyword under which NNX and CLU hand each array to every metric, and what scores are."""
+
+    labels: str
+    scores: str
+    weights: str | None
+    mask: str | None
+    slices: str
+    groups: str
+    from_logits: bool | None
+
+    def find(self, recipe: Recipe, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of `Recipe.update`."""
+        wanted: dict[str, Any] = {"labels": self.labels, "scores": self.scores}
+        for role, keyword in ("weights", self.weights), ("mask", self.mask):
+            # Only under its default name may it be missing.
+            if keyword is not None and (keyword != role or keyword in outputs):
+                wanted[role] = keyword
+        if recipe.task.num_slices is not None:
+            wanted["slices"] = self.slices
+        if recipe.is_grouped:
+            wanted["groups"] = self.groups
+        for role, keyword in wanted.items():
+            if keyword not in outputs:
+                raise TypeError(
+                    f"The AUC reads its {role} from `{keyword}=`; got {sorted(outputs)}. Pass it, "
+                    f"or create the metric with `{role}_key=` set to another name."
+                )
+        by_name = recipe.task.kind == "classes" and "logit" in self.scores.lower()
+        from_logits = by_name if self.from_logits is None else self.from_logits
+        return {role: outputs[key] for role, key in wanted.items()} | {"from_logits": from_logits}

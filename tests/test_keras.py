@@ -1,0 +1,175 @@
+import functools
+
+import keras
+import numpy as np
+import pytest
+from sklearn import metrics
+from support import binormal, close, nan_because, sigmoid, streamed
+
+import jaxauc
+
+pytestmark = pytest.mark.usefixtures("standard_promotion")
+
+LABELS, LOGITS = (x.reshape(4, 64) for x in binormal(256))
+# Scores this far apart never share a bin, so the metric must give the exact value.
+LABELS, LOGITS = np.int32(LABELS), LOGITS.round(1)
+WEIGHTS = np.random.default_rng(0).random((4, 64), np.float32)
+
+
+def test_fit_evaluate_save_and_load(tmp_path):
+    keras.utils.set_random_seed(0)
+    x, y, w = LOGITS.reshape(-1, 1), LABELS.ravel(), WEIGHTS.ravel()
+    thresholds = np.linspace(-1, 1, 9)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile(
+        "sgd",
+        keras.losses.BinaryCrossentropy(from_logits=True),
+        metrics=[jaxauc.keras.AUC(name="auc")],
+        weighted_metrics=[jaxauc.keras.AUC(name="pr", curve="pr", thresholds=thresholds)],
+    )
+    stop = keras.callbacks.EarlyStopping("val_auc", patience=5)
+    fit = {"validation_data": (x, y, w), "batch_size": 128, "epochs": 2, "verbose": 0}
+    history = model.fit(x, y, sample_weight=w, callbacks=[stop], **fit).history
+
+    scores = model.predict(x, verbose=0)
+    close(history["val_auc"][-1], metrics.roc_auc_score(y, scores))
+    model.save(tmp_path / "model.keras")
+    for each in model, keras.saving.load_model(tmp_path / "model.keras"):
+        values = each.evaluate(x, y, sample_weight=w, batch_size=128, verbose=0, return_dict=True)
+        close(values["auc"], history["val_auc"][-1])
+        close(
+            values["pr"], jaxauc.compute(streamed(y, scores, w, thresholds=thresholds), curve="PR")
+        )
+
+
+def test_metric_alone():
+    metric = jaxauc.keras.AUC(num_labels=np.int64(64), average="micro")
+    metric = type(metric).from_config(metric.get_config())
+    metric.update_state(1 - LABELS, LOGITS)
+    metric.reset_state()
+    close(metric(LABELS, LOGITS), metrics.roc_auc_score(LABELS.ravel(), LOGITS.ravel()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"curve": "pr"},
+        {"curve": "PRGAIN", "multi_label": True},
+        {"curve": "PR", "summation_method": "Majoring", "thresholds": [0.6, 0.3]},
+        {"summation_method": "minoring", "from_logits": True},
+        {"from_logits": True, "thresholds": [0.5, 0.25]},
+        {"multi_label": True, "num_labels": 4, "label_weights": [1, 0, 2, 0.5]},
+        {"multi_label": True, "label_weights": [1, 0, 2, 0.5], "curve": "PR"},
+        {"label_weights": [1, 0, 2, 0.5]},
+    ],
+    ids=str,
+)
+def test_gives_the_numbers_of_keras_from_its_config(options):
+    theirs = keras.metrics.AUC(**options)
+    scores = LOGITS.T if options.get("from_logits") else sigmoid(LOGITS.T)
+    candidates = jaxauc.keras.AUC(200, **options), jaxauc.keras.AUC.from_config(theirs.get_config())
+    for weights in None, WEIGHTS.T, WEIGHTS[0], 2.0:
+        expected = theirs(LABELS.T, scores, weights)
+        close([ours(LABELS.T, scores, weights) for ours in candidates], expected, 2e-6)
+
+
+def test_positional_arguments_and_dtype():
+    metric = jaxauc.keras.AUC(3, "ROC", "interpolation", "mine", "float16")
+    result = metric([0, 0, 1, 1], [0, 0.5, 0.3, 0.9])
+    assert (metric.name, result.dtype, result) == ("mine", np.float16, 0.75)
+    assert metric.from_config(metric.get_config()).dtype == "float16"
+
+
+def test_the_default_grid_does_not_squash_logits():
+    close(jaxauc.keras.AUC(from_logits=True)([0, 1, 0, 1], [21.0, 24, 27, 30]), 0.75)
+
+
+def test_a_weighted_mean_leaves_out_an_absent_label_but_not_an_invalid_one():
+    labels, options = LABELS.T * [1, 1, 0, 1], {"multi_label": True, "label_weights": [1, 3, 9, 0]}
+    expected = np.average(
+        metrics.roc_auc_score(LABELS.T, LOGITS.T, average=None), weights=[1, 3, 0, 0]
+    )
+    close(jaxauc.keras.AUC(**options)(labels, LOGITS.T), expected)
+    nan_because("negative label", jaxauc.keras.AUC(**options), labels - [0, 0, 1, 0], LOGITS.T)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"label_weights": [1, -1, 1, 1]},
+        {"label_weights": [1, 1]},
+        {"label_weights": [1, 1], "multi_label": True},
+        {"label_weights": [1] * 4, "num_labels": 4, "average": "micro"},
+    ],
+)
+def test_bad_label_weights(options):
+    with pytest.raises(ValueError, match="label_weights"):
+        jaxauc.keras.AUC(**options)(LABELS.T, LOGITS.T)
+
+
+def identity_model(shape, *layers):
+    last = keras.layers.Dense(shape[-1], kernel_initializer="identity")
+    return keras.Sequential([keras.Input(shape), *layers, last])
+
+
+def test_a_mask_hides_padding():
+    real = np.arange(64) < [[32], [20], [64], [9]]
+    x = np.where(real, LOGITS, 99)[..., None]
+    model = identity_model((64, 1), keras.layers.Masking(99.0))
+    model.compile(loss="mse", metrics=[jaxauc.keras.AUC(name="auc")])
+    expected = metrics.roc_auc_score(LABELS[real], LOGITS[real])
+    close(model.evaluate(x, LABELS[..., None], verbose=0, return_dict=True)["auc"], expected)
+    close(jaxauc.keras.AUC()(LABELS, model(x)), expected)
+
+
+def test_inside_a_mixed_precision_layer_with_slices():
+    class Measured(keras.layers.Layer):
+        def __init__(self):
+            super().__init__(dtype="mixed_bfloat16")
+            self.auc = jaxauc.keras.AUC(num_slices=2, thresholds=np.arange(-50, 50) / 10 + 0.05)
+
+        def call(self, scores, labels, slices):
+            self.auc.update_state(labels, scores, slices=slices)
+            return scores
+
+    layer, slices = Measured(), np.float32(WEIGHTS < 0.5)
+    for _ in range(2):
+        layer(LOGITS, LABELS, slices)
+    expected = [metrics.roc_auc_score(LABELS[slices == i], LOGITS[slices == i]) for i in (0, 1)]
+    close(layer.auc.result(), expected)
+    close(np.sum(jaxauc.totals(layer.auc.state)), 512)
+
+
+@keras.saving.register_keras_serializable()
+def recall_at_fpr(state):
+    return {"recall": jaxauc.operating_point(state, max_fpr=0.1).tpr.mean()}
+
+
+def test_readers_stop_a_fit_early_and_are_saved(tmp_path):
+    x, y, small = LOGITS.T, LABELS.T, {"multi_label": True, "capacity": 64}
+    partial = functools.partial(jaxauc.partial_auc, max_fpr=0.2)
+    model = identity_model((4,))
+    model.compile(
+        keras.optimizers.SGD(0.0),
+        "mse",
+        metrics=[
+            jaxauc.keras.AUC(name="map", reader=jaxauc.average_precision, **small),
+            jaxauc.keras.AUC(name="partial", reader=partial, **small),
+            jaxauc.keras.AUC(reader=recall_at_fpr, **small),
+        ],
+    )
+    stop = keras.callbacks.EarlyStopping("map", patience=1)
+    history = model.fit(x, y, epochs=9, callbacks=[stop], verbose=0).history
+    assert len(history["map"]) == 2
+    model.save(tmp_path / "model.keras")
+    values = keras.saving.load_model(tmp_path / "model.keras").evaluate(
+        x, y, verbose=0, return_dict=True
+    )
+    close([history["map"][-1], values["map"]], metrics.average_precision_score(y, x))
+    close(values["partial"], metrics.roc_auc_score(y, x, max_fpr=0.2))
+    curves = [
+        metrics.roc_curve(*rows, drop_intermediate=False)
+        for rows in zip(LABELS, LOGITS, strict=True)
+    ]
+    close(values["recall"], np.mean([tpr[fpr <= 0.1].max() for fpr, tpr, _ in curves]))
