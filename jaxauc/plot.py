@@ -1,125 +1,185 @@
-"""ROC and precision-recall plots. They need the `plot` extra."""
+"""ROC, precision-recall, DET and calibration plots. They need the `plot` extra.
 
-from collections.abc import Iterator, Mapping
+Each draws a curve for every model, slice and label, with its figure in the legend. A long legend
+goes beside a new plot, and is cut short on axes that you give. Past 40 curves, they are drawn faint
+and the legend sums them up.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 import jaxauc
 from jaxauc._src import extras
-from jaxauc._src.numerics.scans import starts_of_runs
 from jaxauc._src.readers.reading import Readable
 
 extras.require("matplotlib", extra="plot")
 
+from matplotlib import ticker  # noqa: E402
 from matplotlib.axes import Axes  # noqa: E402
 
-__all__ = ["pr", "roc"]
+from jaxauc._src.plots.curves import Curve, Models, Names, curves_of, draw  # noqa: E402
+from jaxauc._src.plots.legends import CAPTIONS, add_legend, curves_on, square_axes  # noqa: E402
 
-# Marks the curves drawn here, so that a later call on the same axes keeps them in the legend.
-_CURVE = "jaxauc-curve"
-_CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1, "zorder": 1}
+__all__ = ["calibration", "det", "pr", "roc"]
+
+_GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 1}
+# The normal distribution, as a table from which to interpolate either way.
+_DEVIATES = np.linspace(-6, 6, 2401)
+_RATES = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in _DEVIATES])
+_DET_TICKS = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95
 
 
-def roc(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes:
-    """Draws ROC curves, with the AUC of each in the legend.
+def roc(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
+    """Draws ROC curves, with the AUC of each. `ax.set_xscale("log")` shows low rates.
 
     Args:
-      x: A state, a result of `exact`, or a dict of them by name. Each label gets a curve.
+      x: A state, a buffer or a result of `exact`, or a dict of them by name.
       ax: Where to draw. The default is a new figure.
+      names: Those of the labels, classes or slices. With both slices and labels, a pair of lists.
+      **line: Matplotlib's keywords for a line, such as `linestyle`. `label` names a single model.
 
     Returns:
       The axes.
     """
-    models = list(_models(x))
-    ax = _axes(ax, "False positive rate", "True positive rate")
-    for name, model in models:
-        curve, area = jaxauc.roc_curve(model), jaxauc.compute(model, average=None)
-        for title, (fpr, tpr, auc) in _labels(name, curve.fpr, curve.tpr, area):
-            # With scores of +inf, the first threshold is already past the origin.
-            points = _distinct(np.pad(fpr, (1, 0)), np.pad(tpr, (1, 0)))
-            ax.plot(*points, label=_caption(title, f"AUC {auc:.3f}"), gid=_CURVE)
-    ax.plot([0, 1], [0, 1], color="grey", label="Chance", **_CHANCE)
-    return _add_legend(ax, "lower right")
+
+    def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
+        fpr, tpr = _rates(model)
+        return fpr, tpr, {"AUC": jaxauc.compute(model, average=None)}
+
+    models = curves_of(x, names, measure, line.get("label"))
+    ax = square_axes(ax, "False positive rate", "True positive rate")
+    draw(ax, models, line)
+    _diagonal(ax, models, "Chance")
+    return add_legend(ax, "lower right")
 
 
-def pr(x: Readable | Mapping[Any, Readable], *, ax: Axes | None = None) -> Axes:
-    """Draws precision-recall curves, with the PR area and the average precision in the legend.
+def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
+    """Draws precision-recall curves, with the PR area and the average precision of each.
 
-    The chance line is at the share of rows that are positive.
+    Chance is the share of rows that are positive. It is drawn for up to three different shares.
 
     Args:
       x: As in `roc`.
       ax: As in `roc`.
+      names: As in `roc`.
+      **line: As in `roc`.
 
     Returns:
       The axes.
     """
-    models = list(_models(x))
-    ax = _axes(ax, "Recall", "Precision")
-    prevalences = set()
-    for name, model in models:
-        curve = jaxauc.pr_curve(model)
-        area = jaxauc.compute(model, curve="PR", average=None)
-        mean = jaxauc.average_precision(model, average=None)
-        for title, values in _labels(name, curve.recall, curve.precision, area, mean):
-            recall, precision, auc, ap = values
-            label = _caption(title, f"area {auc:.3f}, AP {ap:.3f}")
-            # Steps, since a straight line between two points overstates the precision.
-            ax.plot(*_distinct(recall, precision), drawstyle="steps-pre", label=label, gid=_CURVE)
-            prevalences.add(round(float(precision[-1]), 6))
-    for prevalence in sorted(prevalences):
-        ax.plot([0, 1], [prevalence] * 2, color="grey", label="Chance", **_CHANCE)
-    return _add_legend(ax, "best")
+
+    def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
+        curve = _quietly(jaxauc.pr_curve, model)
+        area = _quietly(jaxauc.compute, model, curve="PR", average=None)
+        figures = {"area": area, "AP": jaxauc.average_precision(model, average=None)}
+        return curve.recall, curve.precision, figures
+
+    models = curves_of(x, names, measure, line.get("label"))
+    ax = square_axes(ax, "Recall", "Precision")
+    # Steps, since a straight line between two points overstates the precision.
+    draw(ax, models, line, drawstyle="steps-pre")
+    shares = {float(f"{c.y[-1]:.4g}") for curves in models for c in curves if c.x[-1] > 0}
+    for share in sorted(shares) if len(shares) <= 3 else ():
+        ax.axhline(share, label="Chance", **_GUIDE)
+    return add_legend(ax, "best")
 
 
-def _models(x: Readable | Mapping[Any, Readable]) -> Iterator[tuple[str, Readable]]:
-    for name, model in x.items() if isinstance(x, Mapping) else [("", x)]:
-        yield str(name), model
+def det(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
+    """Draws detection error trade-off curves, with the equal error rate of each.
+
+    Both axes are in normal deviates, on which normal scores give a straight line.
+
+    Args:
+      x: As in `roc`.
+      ax: As in `roc`.
+      names: As in `roc`.
+      **line: As in `roc`.
+
+    Returns:
+      The axes, whose data are rates.
+    """
+
+    def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
+        fpr, tpr = _rates(model)
+        return fpr, 1 - tpr, {"EER": jaxauc.equal_error_rate(model, average=None)}
+
+    models = curves_of(x, names, measure, line.get("label"))
+    ax = square_axes(ax, "False positive rate (%)", "False negative rate (%)")
+    draw(ax, models, line)
+    ax.plot(_RATES[[0, -1]], _RATES[[0, -1]], label="Equal errors", **_GUIDE)
+    _in_normal_deviates(ax)
+    return add_legend(ax, "upper right")
 
 
-def _labels(name: str, *arrays: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """The title and the arrays of each label. The last array has one number for each."""
-    arrays = jax.device_get(arrays)
-    if np.ndim(arrays[-1]) == 0:
-        yield name, arrays
-        return
-    for label, values in enumerate(zip(*arrays, strict=True)):
-        yield f"{name}, label {label}" if name else f"Label {label}", values
+def calibration(
+    x: Models,
+    *,
+    from_logits: bool = False,
+    num_bins: int = 10,
+    ax: Axes | None = None,
+    names: Names = None,
+    **line: Any,
+) -> Axes:
+    """Draws reliability curves, with the expected calibration error of each.
+
+    Args:
+      x: As in `roc`.
+      from_logits: As in `jaxauc.calibration`.
+      num_bins: As in `jaxauc.calibration`.
+      ax: As in `roc`.
+      names: As in `roc`.
+      **line: As in `roc`.
+
+    Returns:
+      The axes.
+    """
+
+    def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
+        result = jaxauc.calibration(model, from_logits=from_logits, num_bins=num_bins)
+        return result.predicted, result.observed, {"ECE": result.ece}
+
+    models = curves_of(x, names, measure, line.get("label"))
+    ax = square_axes(ax, "Mean predicted probability", "Share of positives")
+    draw(ax, models, line, marker="o", markersize=3)
+    _diagonal(ax, models, "Calibrated")
+    return add_legend(ax, "best")
 
 
-def _caption(title: str, figures: str) -> str:
-    return f"{title} ({figures})" if title else figures
+def _quietly(reader: Callable[..., Any], model: Readable, **options: Any) -> Any:
+    """For all but one of a plot's readers, which would each give the same warning."""
+    with warnings.catch_warnings():
+        for category in jaxauc.NaNWarning, jaxauc.CrowdingWarning:
+            warnings.simplefilter("ignore", category)
+        return reader(model, **options)
 
 
-def _distinct(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    moved = starts_of_runs(x, y)
-    return x[moved], y[moved]
+def _rates(model: Readable) -> list[np.ndarray]:
+    """FPR and TPR, from the origin. With scores of +inf, the first threshold is already past it."""
+    rates = _quietly(jaxauc.roc_curve, model)[:2]
+    return [np.insert(np.asarray(rate), 0, 0, axis=-1) for rate in rates]
 
 
-def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
-    if ax is None:
-        # Importing pyplot picks a backend, which a caller with its own axes may not want.
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(figsize=(4.5, 4.5), layout="constrained")
-    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
-    return ax
+def _diagonal(ax: Axes, models: list[list[Curve]], label: str) -> None:
+    """With enough points to bend on a log scale, and none that would stretch it."""
+    least = min(c.x.min(where=c.x > 0, initial=0.01) for curves in models for c in curves)
+    points = np.r_[0, np.geomspace(least, 1, 200)]
+    ax.plot(points, points, label=label, **_GUIDE)
 
 
-def _add_legend(ax: Axes, location: Any) -> Axes:
-    # Left to itself, Matplotlib hides labels that start with "_", and reads "$" as mathematics.
-    curves = [line for line in ax.lines if line.get_gid() == _CURVE]
-    others = {
-        label: handle
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-        if handle not in curves
-    }
-    labels = [str(line.get_label()) for line in curves]
-    legend = ax.legend(
-        [*curves, *others.values()], [*labels, *others], loc=location, fontsize="small"
-    )
-    for text in legend.get_texts()[: len(curves)]:
-        text.set_parse_math(False)
-    return ax
+def _in_normal_deviates(ax: Axes) -> None:
+    """Both axes get one range, which has every curve's equal error rate well inside it."""
+    forward = functools.partial(np.interp, xp=_RATES, fp=_DEVIATES)
+    back = functools.partial(np.interp, xp=_DEVIATES, fp=_RATES)
+    errors = [CAPTIONS[line].figures.get("EER", np.nan) for line in curves_on(ax)]
+    deviates = forward([error for error in errors if 0 < error < 1] or [0.05])
+    limits = back([deviates.min() - 1.8, deviates.max() + 1.5])
+    for axis, scale in (ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale):
+        scale("function", functions=(forward, back))
+        axis.set_major_locator(ticker.FixedLocator(_DET_TICKS))
+        axis.set_major_formatter(ticker.FixedFormatter([f"{100 * x:g}" for x in _DET_TICKS]))
+    ax.set(xlim=limits, ylim=limits)

@@ -30,17 +30,20 @@ def public(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     @functools.wraps(reader)
     def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         if arguments or "x" in options:
-            x = arguments[0] if arguments else options["x"]
-            if not isinstance(x, Readable):
-                raise TypeError(
-                    f"{reader.__name__} takes a state, a buffer or the result of `exact`; got "
-                    f"{type(x).__name__}. For two arrays, call `jaxauc.roc_auc_score(labels, "
-                    "scores)` or `jaxauc.average_precision_score(labels, scores)`, or pass "
-                    "`jaxauc.exact(labels, scores)` to any reader."
-                )
+            require_readable(reader.__name__, arguments[0] if arguments else options["x"])
         return reader(*arguments, **options)
 
     return checked
+
+
+def require_readable(who: str, x: object) -> None:
+    if not isinstance(x, Readable):
+        raise TypeError(
+            f"{who} takes a state, a buffer or the result of `exact`; got {type(x).__name__}. For "
+            "two arrays, call `jaxauc.roc_auc_score(labels, scores)` or "
+            "`jaxauc.average_precision_score(labels, scores)`, or pass "
+            "`jaxauc.exact(labels, scores)` to any reader."
+        )
 
 
 def sorted_once(x: Readable) -> State | Exact:
