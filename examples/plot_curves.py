@@ -1,4 +1,4 @@
-"""Plots ROC and precision-recall curves of three generated models, to a file that you name."""
+"""Draws the four plots of three generated models, to a file that you name."""
 
 import sys
 
@@ -14,13 +14,17 @@ def main(path="curves.png"):
     labels = rng.random(20_000) < 0.35
     models = {}
     for name, skill in {"strong": 2.2, "fair": 1.2, "weak": 0.5}.items():
-        scores = rng.normal(size=len(labels)) + skill * labels
+        logits = skill * (rng.normal(size=len(labels)) + skill * (labels - 0.5)) + np.log(
+            0.35 / 0.65
+        )
+        scores = 1 / (1 + np.exp(-(2 if name == "fair" else 1) * logits))  # One is overconfident.
         models[name] = jaxauc.update(jaxauc.init(), labels, scores)
         assert abs(jaxauc.compute(models[name]) - metrics.roc_auc_score(labels, scores)) < 5e-5
 
-    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4.4), layout="constrained")
-    jaxauc.plot.roc(models, ax=left)
-    jaxauc.plot.pr(models, ax=right)
+    figure, axes = plt.subplots(2, 2, figsize=(8.4, 8.2), layout="constrained")
+    plots = jaxauc.plot.roc, jaxauc.plot.pr, jaxauc.plot.det, jaxauc.plot.calibration
+    for plot, ax in zip(plots, axes.flat, strict=True):
+        plot(models, ax=ax)
     figure.savefig(path, dpi=100)
 
 

@@ -2,7 +2,7 @@
 
 AUC judges the order of the scores, and log loss their values.
 
-Example:
+Examples:
   >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.5, 0.5])
   >>> print(f"{jaxauc.log_loss.compute(state):.4f}")
   0.6931
@@ -20,7 +20,7 @@ from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.readers import losses, reading
 from jaxauc._src.state import formats
 from jaxauc._src.state.loss import LossSpec
-from jaxauc._src.state.state import State, empty, require_state, unpack
+from jaxauc._src.state.state import State, empty, unpack
 from jaxauc._src.streams import decay, merge, reset
 
 __all__ = ["compute", "decay", "init", "merge", "normalized_entropy", "reset", "update"]
@@ -104,7 +104,7 @@ def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array
     Returns:
       The ratio. It is NaN where the ROC AUC is.
 
-    Example:
+    Examples:
       >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.25, 0.75])
       >>> print(f"{jaxauc.log_loss.normalized_entropy(state):.3f}")
       0.415
@@ -114,6 +114,6 @@ def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array
 
 def _read(state: State, average: Average, *, normalized: bool) -> Any:
     options = {"average": one_of("average", average, Average), "normalized": normalized}
-    result = reading.evaluate(losses.mean_loss, require_state(state), **options)
+    result = reading.run(losses.mean_loss, unpack(state), **options)
     needs_both = normalized or average == "weighted"
     return warn_if_nan(result, lambda: reading.explain(state, needs_both_classes=needs_both))

@@ -11,6 +11,30 @@ jax.config.update("jax_num_cpu_devices", int(os.environ.get("JAX_NUM_CPU_DEVICES
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Nearly all the time goes to compiling. XLA still rewrites each program as it does for users, and
+# only the machine code is rough. `.ci/run` also tests with none of this.
+if not os.environ.get("JAXAUC_OPTIMIZE"):
+    os.environ["XLA_FLAGS"] = " ".join(
+        [
+            os.environ.get("XLA_FLAGS", ""),
+            "--xla_backend_optimization_level=0",
+            "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
+        ]
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("four_devices") and jax.device_count() != 4:
+        pytest.skip("It needs four devices")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_kernels():
+    """Each compiled kernel keeps a few memory maps, and Linux ends a process that has 65,530."""
+    maps = pathlib.Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+
 
 @pytest.fixture
 def standard_promotion():

@@ -54,6 +54,7 @@ def test_nnx_in_a_multi_metric_under_jit(nnx):
     same(nnx.merge(*nnx.split(both)).auc.state, both.auc.state)
 
 
+@pytest.mark.four_devices
 def test_nnx_with_an_axis_name(nnx):
     def auc(labels, logits):
         metric = jaxauc.nnx.AUC(axis_name="batch")
@@ -83,6 +84,7 @@ def outputs(labels, logits, mask):
 
 
 @pytest.mark.parametrize("how", ["jit", "gather", "reduce"])
+@pytest.mark.four_devices
 def test_clu_in_a_collection(how):
     def single(*batch):
         return Collection.single_from_model_output(**outputs(*batch))
@@ -145,6 +147,7 @@ def test_a_clu_step_costs_only_its_batch():
     same(twice.state, streamed([LABELS] * 2, [LOGITS] * 2, num_labels=64))
 
 
+@pytest.mark.four_devices
 def test_clu_windows_keep_the_order_of_devices_and_steps():
     metric = jaxauc.clu.auc(window=100)
     shards = jax.pmap(lambda y, s: metric.from_model_output(labels=y, logits=s))(LABELS, LOGITS)

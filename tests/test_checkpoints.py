@@ -85,6 +85,7 @@ def test_restoring_into_other_settings_fails(round_trip, saved, target, tmp_path
         round_trip(jaxauc.init(**saved), jaxauc.init(**target), tmp_path)
 
 
+@pytest.mark.four_devices
 def test_orbax_restores_onto_other_devices(tmp_path):
     state = fill("high", jaxauc.init())
     replicated = NamedSharding(jax.make_mesh((4,), ("data",)), PartitionSpec())

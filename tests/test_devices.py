@@ -16,6 +16,8 @@ from support import binormal, close, same, streamed
 import jaxauc
 from jaxauc import log_loss
 
+pytestmark = pytest.mark.four_devices
+
 LABELS, SCORES = (x.reshape(64, 8) for x in binormal(512))
 WEIGHTS = np.random.default_rng(0).random((64, 8), np.float32)
 EXTRAS = {"plain": {}, "mask": {"mask": WEIGHTS > 0.2}, "weights": {"weights": WEIGHTS}}

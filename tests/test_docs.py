@@ -58,10 +58,8 @@ def test_docstrings(path):
 
 
 def test_the_reference_covers_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
-    code = "".join(BLOCK.findall(reference))
-    for name in jaxauc.__all__:
-        assert f"jaxauc.{name}" in code if name.islower() else name in reference, name
+    listed = re.findall(r"^::: jaxauc\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert set(listed) == {*jaxauc.__all__, "plot", "nnx", "clu", "keras"}
 
 
 def public_callables():
@@ -77,7 +75,7 @@ def test_every_public_function_documents_its_arguments_and_result():
         signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
         text = function.__doc__
         for name in set(signature.parameters) - {"self"}:
-            assert re.search(rf"^ +\*?{name}: ", text, re.M), (function, name)
+            assert re.search(rf"^ +\**{name}: ", text, re.M), (function, name)
         has_result = inspect.isfunction(function) and signature.return_annotation is not None
         assert "Returns:" in text or not has_result, function
 

@@ -13,6 +13,7 @@ from sklearn import metrics
 from support import binormal, close, same, sigmoid, streamed
 
 import jaxauc
+from jaxauc._src.numerics.scans import running_max
 
 # About three times the largest error that each family had, over these seeds and both weightings.
 PINNED = json.loads((pathlib.Path(__file__).parent / "data/errors.json").read_text("utf-8"))
@@ -158,3 +159,21 @@ def test_a_head_that_saturates_warns_and_beats_reading_bins_as_ties():
     exact = metrics.roc_auc_score(labels, scores)
     assert abs(auc - exact) < abs(np.trapezoid(tpr, fpr) - exact)
     assert jax.jit(jaxauc.compute)(state) == pytest.approx(auc)
+
+
+def test_labels_read_in_blocks_give_what_each_gives_alone():
+    """Nine labels make two blocks that overlap. Only the last label needs any bin divided."""
+    labels, z = (x.reshape(-1, 9) for x in binormal(180_000))
+    z[:, 8] = 0.37 + 1e-4 * z[:, 8]
+    state = streamed(labels, z, num_labels=9)
+    alone = [jaxauc.compute(streamed(labels[:, i], z[:, i])) for i in range(9)]
+    each = functools.partial(jaxauc.compute, average=None)
+    for read in each, jax.jit(each):
+        close(read(state), alone, 2e-7)
+    close(alone, metrics.roc_auc_score(labels, z, average=None), 1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 257, 5000])
+def test_running_max(length):
+    x = np.float32(np.random.default_rng(0).normal(size=(2, length)) + np.arange(length) / 99 - 9)
+    same(jax.jit(running_max)(x), np.maximum.accumulate(x, 1))

@@ -129,7 +129,7 @@ def update(
       A new state or buffer, with the settings and sharding of `state`. Under jit, donate the old
       one, or each call copies it.
 
-    Example:
+    Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
       >>> print(jaxauc.compute(state))
       0.75
@@ -188,7 +188,7 @@ def merge(*states: Stream, axis: int | None = None) -> Stream:
     Returns:
       The state that one stream of all the rows would have given.
 
-    Example:
+    Examples:
       >>> a = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.2])
       >>> b = jaxauc.update(jaxauc.init(), [0, 1], [0.7, 0.9])
       >>> print(jaxauc.compute(jaxauc.merge(a, b)))
@@ -235,7 +235,7 @@ def from_checkpoint(tree: Any) -> Any:
     Raises:
       ValueError: The tree holds no state, or several, or one from a later release.
 
-    Example:
+    Examples:
       >>> from flax import serialization
       >>> saved = serialization.to_bytes(jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.2]))
       >>> print(jaxauc.compute(jaxauc.from_checkpoint(serialization.msgpack_restore(saved))))

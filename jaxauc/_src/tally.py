@@ -90,8 +90,10 @@ class Source(Protocol):
 
     def census(self) -> Census: ...
 
-    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
-        """The bins of each label or, when pooled, of all labels as one."""
+    def tally(self, split: Split = Split.CERTAIN) -> Tally: ...
+
+    def pooled(self) -> "Source":
+        """The labels of each slice as one. It serves only to give tallies."""
 
     def row_weights(self) -> tuple[Array, Array] | None:
         """`Σw² / Σw` of the positives and the negatives, for each label or each of its bins.

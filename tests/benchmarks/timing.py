@@ -72,3 +72,10 @@ def against(times, ours, peer):
 
 def speedup(ratio):
     return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 10 else 0}f}×"
+
+
+def versus(name, size, step, others):
+    times = race({"ours": step} | others)
+    best = min(others, key=times.get, default=None)
+    peer = f"{best}, {duration(times[best])}" if best else "-"
+    row(name, f"{size:,}", peer, against(times, "ours", best))

@@ -47,17 +47,17 @@ class Exact:
     def snap(self, thresholds: Array) -> Array:
         return thresholds
 
-    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
-        xp, positives, negatives = namespace(self.positives), self.positives, self.negatives
+    def tally(self, split: Split = Split.CERTAIN) -> Tally:
         scores = sorting.with_leftovers(self.scores, self.leftovers)
-        if pooled and len(scores) > 1:
-            weights = xp.concatenate([positives, negatives]).reshape(1, -1)
-            positive = xp.arange(weights.size)[None] < positives.size
-            both = xp.concatenate([scores, scores]).reshape(1, -1)
-            scores, positives, negatives, _ = sorting.by_score(
-                both, positive, weights > 0, weights, with_row_weights=False
-            )
-        return Tally(sorting.as_thresholds(scores), positives, negatives)
+        return Tally(sorting.as_thresholds(scores), self.positives, self.negatives)
+
+    def pooled(self) -> "Exact":
+        xp, scores = namespace(self.positives), sorting.with_leftovers(self.scores, self.leftovers)
+        weights = xp.concatenate([self.positives, self.negatives]).reshape(1, -1)
+        positive = xp.arange(weights.size)[None] < self.positives.size
+        both = xp.concatenate([scores, scores]).reshape(1, -1)
+        bins = sorting.by_score(both, positive, weights > 0, weights, with_row_weights=False)
+        return Exact(*bins, None, self.invalid, self.task)
 
 
 jax.export.register_pytree_node_serialization(
@@ -95,7 +95,7 @@ def exact(
     Returns:
       A result that every reader takes in place of a state.
 
-    Example:
+    Examples:
       >>> print(jaxauc.compute(jaxauc.exact([0, 1, 0, 1], [21.0, 24.0, 27.0, 30.0])))
       0.75
     """

@@ -16,10 +16,9 @@ from jaxauc._src.numerics.backends import (
     comparable,
     namespace,
     ratio,
-    running_max,
     sum_runs,
 )
-from jaxauc._src.numerics.scans import number_runs, starts_of_runs, sum_before
+from jaxauc._src.numerics.scans import number_runs, running_max, starts_of_runs, sum_before
 from jaxauc._src.numerics.statistics import mean_of_defined
 
 
@@ -48,7 +47,7 @@ def grouped_auc(
     Returns:
       The average, or an array with `average=None`. It is NaN after an invalid row.
 
-    Example:
+    Examples:
       >>> print(jaxauc.grouped_auc([0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], groups=[7, 7, 3, 3]))
       0.5
     """

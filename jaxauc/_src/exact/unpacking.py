@@ -100,7 +100,7 @@ def rows(buffer: Buffer) -> Rows:
     Raises:
       ValueError: Outside jit, the buffer has lost rows.
 
-    Example:
+    Examples:
       >>> window = jaxauc.update(jaxauc.init(window=2), [0, 1, 0], [1.0, 2.0, 3.0])
       >>> print(jaxauc.rows(window).scores)
       [2. 3.]

@@ -14,8 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.grids.geometry import Geometry
-from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal, running_max
-from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
+from jaxauc._src.numerics.dispatch import if_needed
+from jaxauc._src.numerics.scans import running_max, sum_before
 from jaxauc._src.numerics.scatters import fusion_barrier
 
 
@@ -65,8 +66,11 @@ class Cells:
     def pool(self, of_bins: jax.Array, of_parts: jax.Array, end: float = 0) -> jax.Array:
         """Values for all the bins, and then for each slot's parts, along one last axis.
 
-        Each run has a neighbour at either end: `end` for the bins, and given with the parts.
+        Each run has a neighbour at either end: `end` for the bins, and given with the parts. With
+        no slots, there are only the bins.
         """
+        if not self.divided.size:
+            return of_bins
         chex.assert_axis_dimension(of_parts, -1, self.geometry.num_parts + 2)
         return jnp.concatenate([with_ends(of_bins, end), lax.collapse(of_parts, -2)], -1)
 
@@ -74,11 +78,15 @@ class Cells:
     def part_numbers(self) -> np.ndarray:
         """For each entry of a pool, which part it is. It is under -1 among the bins."""
         parts = np.tile(np.arange(-1, self.geometry.num_parts + 1), self.divided.shape[1])
-        return np.r_[np.full(self.geometry.num_bins + 2, -2), parts].astype(np.int32)
+        return np.r_[np.full(self.geometry.num_bins + 2 * bool(parts.size), -2), parts].astype(
+            np.int32
+        )
 
     def line(self, pool: jax.Array) -> jax.Array:
         """A pool's value for each cell, from the top score down. Unused slots pad the end."""
         pool = fusion_barrier(pool, before_gather=True)
+        if not self.divided.size:
+            return pool[:, ::-1]
         return jnp.take_along_axis(pool, self._places, 1, mode="clip", wrap_negative_indices=False)
 
     @functools.cached_property
@@ -104,8 +112,11 @@ class Cells:
         """The lowest score of each part of the divided bins, and then of the next bin."""
         num_parts = self.geometry.num_parts
         part = jnp.arange(num_parts + 1, dtype=jnp.int32)[None, None]
+        keys = self.divided[..., None] * num_parts + part
+        search = functools.partial(self.geometry.key.lowest_score, keys)
+        # That is what the search gives for an unused slot.
         return jnp.asarray(
-            self.geometry.key.lowest_score(self.divided[..., None] * num_parts + part)
+            if_needed(self.used.any(), search, lambda: jnp.full(keys.shape, -np.inf, "float32"))
         )
 
     def thresholds(self, mass: jax.Array) -> jax.Array:
@@ -117,9 +128,9 @@ class Cells:
         return from_ordinal(_without_idle_subnormals(_with_room_to_round(edges, mass), mass))
 
 
-def with_ends(values: Array, end: float = 0) -> jax.Array:
-    """Pads the last axis with one entry at either end."""
-    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(1, 1)], constant_values=end)
+def with_ends(values: Array, end: float = 0, *, width: int = 1) -> jax.Array:
+    """Pads the last axis at either end."""
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(width, width)], constant_values=end)
 
 
 def _with_room_to_round(edges: jax.Array, mass: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ each divided bin. A position is in bins, from the bin's lower edge.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -18,7 +18,7 @@ from jax import lax
 
 from jaxauc._src.grids import ties
 from jaxauc._src.grids.cells import Cells, both_classes, with_ends
-from jaxauc._src.numerics.backends import Array, matmul, ratio
+from jaxauc._src.numerics.backends import Array, matmul, ratio, repeat
 from jaxauc._src.numerics.scans import first_true
 
 # The bumps are fitted to this many groups of parts. In a group, a bump has the shape of the row.
@@ -49,9 +49,7 @@ class _Problem(NamedTuple):
         return _einsum("lst,lctp->lcsp", self.same_row, mass)
 
 
-def shares(
-    cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evidence, *, unroll: bool
-) -> jax.Array:
+def shares(cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evidence) -> jax.Array:
     """The share of each divided bin that lies in each of its parts."""
     chex.assert_shape(row, (len(coarse), 2, cells.divided.shape[1], cells.geometry.num_parts))
     beside = jnp.unstack(cells.around_bins(coarse, (-4, -1, 0, 1, 4))[..., None], axis=3)
@@ -74,10 +72,9 @@ def shares(
     guesses = _first_guesses(problem, groups, pull)
 
     def fit(bumps: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def round_(last: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, None]:
-            return _improve(problem, last[0], groups), None
-
-        (bumps, expected), _ = lax.scan(round_, (bumps, bumps), length=_ROUNDS, unroll=unroll)
+        bumps, expected = repeat(
+            _ROUNDS, lambda _, last: _improve(problem, last[0], groups), (bumps, bumps)
+        )
         return bumps, (groups * jnp.log(expected + 1e-9)).sum((1, 3), keepdims=True)
 
     # The bins of a row see the same likelihood, and so choose alike.

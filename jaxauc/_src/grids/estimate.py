@@ -8,83 +8,80 @@
 Each step is compiled once for all readers. The shapes and names are those of `survey`.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxauc._src.grids import clusters, ties
-from jaxauc._src.grids.cells import Cells
+from jaxauc._src.grids.cells import Cells, with_ends
+from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.grids.places import Places
-from jaxauc._src.grids.survey import Survey
+from jaxauc._src.grids.survey import Division, Survey, choose
 from jaxauc._src.numerics.backends import ratio
-from jaxauc._src.numerics.dispatch import compiled, is_traced, under_manual_axes
+from jaxauc._src.numerics.dispatch import compiled, if_needed
 from jaxauc._src.tally import Interior, Tally
 
 
 class Estimate(NamedTuple):
     """A tally less its thresholds, which take longer to find than all the rest."""
 
-    cells: Cells
     positives: jax.Array
     negatives: jax.Array
     interior: Interior
-    evidence: ties.Evidence
-    parts: jax.Array | None = None
+    places: Places
 
-    def tally(self, coarse: jax.Array, fine: jax.Array) -> Tally:
-        assert self.parts is not None
-        return Tally(
-            self.cells.thresholds(self.positives + self.negatives),
-            self.positives,
-            self.negatives,
-            self.interior,
-            Places(self.cells, coarse, fine, self.evidence, self.parts),
+    def tally(self) -> Tally:
+        return Tally(self.places.cells.thresholds(self.positives + self.negatives), *self)
+
+
+def estimate(geometry: Geometry, survey: Survey, slots: int) -> Estimate:
+    """The estimate that divides up to `slots` bins of each label."""
+    if slots:
+        division = _choose(survey, geometry=geometry, slots=slots)
+        cells = division.cells
+        parts = if_needed(
+            division.any_shared, lambda: _share_out(survey, division), lambda: division.row
         )
-
-
-def estimate(survey: Survey) -> Estimate:
-    # Most scores need no fit, and outside jit it then need not be compiled.
-    needs_fit = is_traced(survey.any_shared) or jax.device_get(survey.any_shared)
-    parts = _divide(survey) if needs_fit else survey.row
-    # Added out here, where it needs no copy.
-    return _judge_cells(survey, parts)._replace(parts=parts)
+    else:
+        cells, parts = _undivided(survey, geometry=geometry)
+    places = Places(cells, survey.coarse, survey.fine, survey.evidence, parts)
+    return Estimate(*_judge_cells(survey, cells, parts), places)
 
 
 @compiled
-def _divide(survey: Survey) -> jax.Array:
+def _choose(survey: Survey, *, geometry: Geometry, slots: int) -> Division:
+    return choose(geometry, survey, slots)
+
+
+@compiled
+def _undivided(survey: Survey, *, geometry: Geometry) -> tuple[Cells, jax.Array]:
+    return Cells(geometry, jnp.zeros((len(survey.fine), 0), jnp.int32)), survey.fine[:, :, :0]
+
+
+@compiled
+def _share_out(survey: Survey, division: Division) -> jax.Array:
     """The mass in each part of the divided bins, as `(labels, 2, slots, parts)`."""
-    cells, unit = survey.cells, survey.unit
-
-    def fitted(*, unroll: bool) -> jax.Array:
-        rows = survey.coarse / unit, survey.row / unit[..., None]
-        shares = clusters.shares(cells, *rows, survey.evidence, unroll=unroll)
-        return jnp.where(
-            survey.is_shared, cells.of_bins(survey.coarse)[..., None] * shares, survey.row
-        )
-
-    def on_cpu() -> jax.Array:
-        looped = functools.partial(fitted, unroll=False)
-        # Inside `shard_map`, JAX cannot `vmap` a `cond`.
-        return (
-            looped()
-            if under_manual_axes()
-            else lax.cond(survey.any_shared, looped, lambda: survey.row)
-        )
-
-    # A CPU can skip the fit, where an accelerator would have to wait for the host.
-    return lax.platform_dependent(cpu=on_cpu, default=functools.partial(fitted, unroll=True))
+    cells, unit = division.cells, survey.unit
+    shares = clusters.shares(
+        cells, survey.coarse / unit, division.row / unit[..., None], survey.evidence
+    )
+    return jnp.where(
+        division.is_shared, cells.of_bins(survey.coarse)[..., None] * shares, division.row
+    )
 
 
 @compiled
-def _judge_cells(survey: Survey, parts: jax.Array) -> Estimate:
-    cells, coarse, unit = survey.cells, survey.coarse, survey.unit
-    negatives, positives = jnp.unstack(cells.pool(coarse, _with_neighbours(survey, parts)), axis=1)
+def _judge_cells(
+    survey: Survey, cells: Cells, parts: jax.Array
+) -> tuple[jax.Array, jax.Array, Interior]:
+    coarse, unit = survey.coarse, survey.unit
+    negatives, positives = jnp.unstack(
+        cells.pool(coarse, _with_neighbours(cells, coarse, parts)), axis=1
+    )
     # With room for the furthest neighbour that is looked at.
-    p, n = (jnp.pad(x / unit[:, c], [(0, 0), (4, 4)]) for c, x in ((1, positives), (0, negatives)))
-    tied, doubt = _ties(survey, p, n)
+    p, n = with_ends(positives / unit[:, 1], width=4), with_ends(negatives / unit[:, 0], width=4)
+    tied, doubt = _ties(cells, survey.evidence, p, n)
     # Where weights vary and positives are sparse, even a heavy mass of them is likely one row.
     is_sparse = survey.weights_vary[:, 1] & (_shifted(p, -1) + _shifted(p, 1) < 0.5)
     one_positive = jnp.where(is_sparse, 6 * unit[:, 1], unit[:, 1])
@@ -94,9 +91,9 @@ def _judge_cells(survey: Survey, parts: jax.Array) -> Estimate:
         doubt=cells.line(doubt),
         row_weights=(cells.line(one_positive), unit[:, 0]),
         weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),
-        are_whole=(coarse == jnp.floor(coarse)).all((1, 2))[:, None],
+        are_whole=((coarse - jnp.floor(coarse)).max((1, 2)) == 0)[:, None],
     )
-    return Estimate(cells, cells.line(positives), cells.line(negatives), interior, survey.evidence)
+    return cells.line(positives), cells.line(negatives), interior
 
 
 def _shifted(padded: jax.Array, offset: int) -> jax.Array:
@@ -104,24 +101,25 @@ def _shifted(padded: jax.Array, offset: int) -> jax.Array:
     return padded[:, 4 + offset : padded.shape[1] - 4 + offset]
 
 
-def _with_neighbours(survey: Survey, parts: jax.Array) -> jax.Array:
+def _with_neighbours(cells: Cells, coarse: jax.Array, parts: jax.Array) -> jax.Array:
     """The parts of each divided bin, between the nearest parts of the bins on either side."""
-    cells, ends = survey.cells, []
+    ends = []
     for offset, part in (-1, -1), (1, 0):
         is_divided = jnp.roll(cells.divided, offset, 1) == cells.divided + offset
-        even_share = cells.around_bins(survey.coarse, (offset,))[..., 0] / cells.geometry.num_parts
+        even_share = cells.around_bins(coarse, (offset,))[..., 0] / cells.geometry.num_parts
         nearest = jnp.roll(parts[..., part], offset, 2)
         ends.append(jnp.where(is_divided[:, None], nearest, even_share)[..., None])
     return jnp.concatenate([ends[0], parts, ends[1]], -1)
 
 
-def _ties(survey: Survey, p: jax.Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _ties(
+    cells: Cells, evidence: ties.Evidence, p: jax.Array, n: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """`tied` and `doubt`, as in `Interior`, for each entry of a padded pool of rows."""
-    cells, part = survey.cells, survey.cells.part_numbers[None]
-    num_parts = cells.geometry.num_parts
+    part, num_parts = cells.part_numbers[None], cells.geometry.num_parts
     far_below, below, rows, above, far_above = (_shifted(p + n, i) for i in (-4, -1, 0, 1, 4))
     least, most = jnp.minimum(below, above), jnp.maximum(below, above)
-    tied = ties.shares(cells, survey.evidence, has_neighbours=least > 0)
+    tied = ties.shares(cells, evidence, has_neighbours=least > 0)
     # What the neighbours, and chance, do not account for.
     doubt = (1 - tied) * ratio(jnp.maximum(rows - least - 4 * jnp.sqrt(rows) - 8, 0), rows)
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxauc._src import settings
 from jaxauc._src.inputs.conversion import for_device
-from jaxauc._src.numerics.backends import ArrayLike, ordinal
+from jaxauc._src.numerics.backends import ArrayLike, ordinal, search
 from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.tally import Split, Tally
 
@@ -45,16 +45,16 @@ class FixedGrid(abc.ABC):
         return np.concatenate([[lowest], above, [np.inf]], dtype=np.float32)
 
     def bins(self, scores: jax.Array) -> tuple[jax.Array, ...]:
-        def search(method: str) -> jax.Array:
+        def by(method: str) -> jax.Array:
             edges = ordinal(self.edges[1:])
             return jnp.searchsorted(edges, ordinal(scores), "right", method=method)
 
         on_cpu = "scan" if len(self.edges) > _MAX_UNROLLED_EDGES else "scan_unrolled"
         found = lax.platform_dependent(
-            cpu=lambda: search(on_cpu),
+            cpu=lambda: by(on_cpu),
             # A TPU looks up one row at a time, so it compares each with every edge.
-            tpu=lambda: search("compare_all"),
-            default=lambda: search("scan_unrolled"),
+            tpu=lambda: by("compare_all"),
+            default=lambda: by("scan_unrolled"),
         )
         return (found.astype(jnp.uint32),)
 
@@ -67,7 +67,7 @@ class FixedGrid(abc.ABC):
     def snap(self, thresholds: jax.Array) -> jax.Array:
         """The nearest edge. For one of the grid's own thresholds, that is the next float up."""
         edges = jnp.asarray(self.edges)
-        after = jnp.searchsorted(ordinal(self.edges), ordinal(thresholds)).clip(1, len(edges) - 1)
+        after = search(ordinal(self.edges), ordinal(thresholds)).clip(1, len(edges) - 1)
         below, above = edges[after - 1], edges[after]
         # TensorFlow's last threshold lies just past 1.
         reach = jnp.minimum(above, 1) if self.needs_unit_interval else above

@@ -49,6 +49,10 @@ class Geometry:
         coarse = keys >> self.key.part_bits
         return coarse, keys - self._cycle(coarse) * (self.residues * self.num_parts)
 
+    def by_cycle(self, of_bins: Any) -> Any:
+        """Splits a last axis of bins into cycles and residues."""
+        return of_bins.reshape(*of_bins.shape[:-1], -1, self.residues)
+
     def _cycle(self, coarse: Array) -> Array:
         """`coarse // residues` by a multiplication, which is exact for the bins that there are."""
         return (coarse * -(-(2**22) // self.residues)) >> 22

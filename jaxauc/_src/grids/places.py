@@ -14,6 +14,7 @@ from jaxauc._src.grids.cells import Cells, both_classes, with_ends
 from jaxauc._src.numerics.backends import Array, from_ordinal, matmul, ordinal, ratio
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Places:
     cells: Cells

@@ -13,6 +13,7 @@ import numpy as np
 from jaxauc._src.grids.cells import Cells
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.numerics.backends import ratio
+from jaxauc._src.numerics.dispatch import if_needed
 
 # The two tables round weighted sums separately.
 NEARLY_ALL = 1 - 1e-5
@@ -35,8 +36,8 @@ class Evidence(NamedTuple):
 
 
 def weigh(geometry: Geometry, coarse_rows: jax.Array, fine_rows: jax.Array) -> Evidence:
-    labels, residues, _ = fine_rows.shape
-    by_cycle = coarse_rows.reshape(labels, -1, residues)
+    labels = len(fine_rows)
+    by_cycle = geometry.by_cycle(coarse_rows)
     heaviest, in_row = by_cycle.max(1), fine_rows.sum(2)
     telling = heaviest > 1.5
 
@@ -59,16 +60,28 @@ def weigh(geometry: Geometry, coarse_rows: jax.Array, fine_rows: jax.Array) -> E
         chance + mean((excess / jnp.maximum((by_cycle**2).sum(1) - in_row, 1)).clip(-1, 1))
     ).clip(0, 1)
 
-    bins, slots = geometry.bfloat16_places
-    fine = fine_rows.reshape(labels, -1)
-    expected = jnp.zeros_like(fine).at[:, slots].max(coarse_rows[:, bins]) > 0
-    bfloat16 = fine.sum(1, where=expected) > 0.99 * in_row.sum(1)
+    bfloat16 = _are_bfloat16(geometry, coarse_rows, fine_rows.reshape(labels, -1), in_row.sum(1))
     one_part = fine_rows.max(2).sum(1) > 0.95 * in_row.sum(1)
     # On a lattice, a part can hold a bin that is no tie. A share near 0 is noise.
     share = jnp.where(
         discrete & ((chance < 0.1) | (share > 0.45)), 1, (1.05 * share - 0.05).clip(0)
     )
     return Evidence(share, discrete | bfloat16[:, None], bfloat16[:, None], one_part[:, None])
+
+
+def _are_bfloat16(
+    geometry: Geometry, coarse_rows: jax.Array, fine_rows: jax.Array, total: jax.Array
+) -> jax.Array:
+    """Whether nearly all rows lie in parts where an occupied bin has a value of that type."""
+    bins, slots = geometry.bfloat16_places
+    of_any_bin = np.isin(np.arange(fine_rows.shape[1]), slots)[None]
+    could_be = fine_rows.sum(1, where=of_any_bin) > 0.99 * total
+
+    def by_occupied_bins() -> jax.Array:
+        expected = jnp.zeros_like(fine_rows).at[:, slots].max(coarse_rows[:, bins]) > 0
+        return fine_rows.sum(1, where=expected) > 0.99 * total
+
+    return if_needed(could_be.any(), by_occupied_bins, lambda: could_be)
 
 
 def shares(cells: Cells, evidence: Evidence, *, has_neighbours: jax.Array) -> jax.Array:

@@ -96,17 +96,11 @@ def matmul(x: Array, matrix: Array) -> Array:
     return jnp.tensordot(x, matrix.astype(x.dtype), 1, precision="highest")
 
 
-def running_max(x: Array) -> Array:
-    """The largest entry so far, along the last axis."""
-    if isinstance(x, np.ndarray):
-        return np.maximum.accumulate(x, axis=-1)
-    return lax.cummax(x, x.ndim - 1)
-
-
-def repeat(times: int, step: Callable[[Any, Any], Any], start: Array) -> Array:
-    """`lax.fori_loop` from 0, or its like on the host."""
-    if isinstance(start, jax.Array):
-        return lax.fori_loop(0, times, step, start)
+def repeat(times: int, step: Callable[[Any, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop` from 0, or its like on the host. An accelerator gets no loop."""
+    if namespace(*jax.tree.leaves(start)) is jnp:
+        loop = functools.partial(lax.fori_loop, 0, times, step, start)
+        return lax.platform_dependent(cpu=loop, default=functools.partial(loop, unroll=True))
     return functools.reduce(lambda x, turn: step(turn, x), np.arange(times), start)
 
 
@@ -137,10 +131,19 @@ def distinct(x: Array, expected: int) -> Array:
     return np.unique(x) if isinstance(x, np.ndarray) else jnp.unique(x, size=expected)
 
 
+def search(ascending: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
+    """`searchsorted`. An accelerator gets no loop."""
+    if namespace(ascending, values) is np:
+        return np.searchsorted(ascending, values, side)
+    looped = functools.partial(jnp.searchsorted, ascending, values, side)
+    return lax.platform_dependent(
+        cpu=looped, default=functools.partial(looped, method="scan_unrolled")
+    )
+
+
 def search_rows(ascending: Array, values: Array, side: Literal["left", "right"]) -> Array:
     """`searchsorted` of each row of `values` in the same row of `ascending`."""
-    search = functools.partial(namespace(ascending).searchsorted, side=side)
-    return each_row(search, comparable(ascending), comparable(values))
+    return each_row(functools.partial(search, side=side), comparable(ascending), comparable(values))
 
 
 def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:

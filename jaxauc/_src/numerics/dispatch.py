@@ -76,6 +76,26 @@ def under_manual_axes() -> bool:
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
+def is_on_one_cpu(tree: object) -> bool:
+    """Whether concrete arrays are."""
+    devices = {d for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) for d in x.devices()}
+    return len(devices) <= 1 and all(device.platform == "cpu" for device in devices)
+
+
+def if_needed(
+    is_needed: jax.Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
+) -> Result:
+    """`always_right()`, or where it is not needed and that saves time, `shortcut()`."""
+    if not is_traced(is_needed):
+        return always_right() if jax.device_get(is_needed) else shortcut()
+    # Inside `shard_map`, JAX cannot `vmap` a `cond`.
+    if under_manual_axes():
+        return always_right()
+    # To branch, an accelerator would have to wait for the host.
+    on_cpu = functools.partial(jax.lax.cond, is_needed, always_right, shortcut)
+    return jax.lax.platform_dependent(cpu=on_cpu, default=always_right)
+
+
 def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> Function:
     """Compiles `function`. Positional arguments are traced, and keyword-only ones are static.
 

@@ -1,18 +1,20 @@
 """Running sums, searches and runs of equal keys, for NumPy and JAX alike."""
 
+import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxauc._src.numerics.backends import (
     Array,
     matmul,
     namespace,
     prefers_cumsum,
-    running_max,
     widest_float,
 )
-from jaxauc._src.numerics.scatters import is_known
+from jaxauc._src.numerics.scatters import fusion_barrier, is_known
 
 _BLOCK = 16
 _EARLIER = np.triu(np.ones((_BLOCK, _BLOCK)), 1)
@@ -47,6 +49,28 @@ def count_before(flags: Array) -> Any:
     if is_known(flags.size) and flags.size <= 2**24:
         return sum_before(flags.astype(np.float32)).astype(np.int32)
     return flags.cumsum(dtype=np.int32) - flags.astype(np.int32)
+
+
+def running_max(x: Array) -> Array:
+    """The largest entry so far, along the last axis.
+
+    It is the larger of that of the last few entries, and that of the blocks before. On a CPU,
+    that is several times as quick as `lax.cummax`.
+    """
+    if isinstance(x, np.ndarray):
+        return np.maximum.accumulate(x, axis=-1)
+    *outer, length = x.shape
+    if not is_known(length) or length <= _BLOCK**2:
+        return lax.cummax(x, x.ndim - 1)
+    padded_length = length + -length % _BLOCK
+    first = jnp.broadcast_to(x[..., :1], (*outer, _BLOCK))
+    padded = fusion_barrier(jnp.concatenate([first, x, first], -1), before_gather=True)
+    recent = functools.reduce(
+        jnp.maximum, (padded[..., i + 1 :][..., :padded_length] for i in range(_BLOCK))
+    )
+    blocks = fusion_barrier(recent, before_gather=True).reshape(*outer, -1, _BLOCK)
+    before = running_max(jnp.concatenate([x[..., :1], blocks[..., :-1, -1]], -1))
+    return jnp.maximum(blocks, before[..., None]).reshape(*outer, padded_length)[..., :length]
 
 
 def monotone_cumsum(mass: Array) -> Array:

@@ -88,7 +88,7 @@ def _legend(ax: Axes, entries: list[Entry], rest: list[Entry], **options: Any) -
 def _fits(ax: Axes, legend: Legend) -> bool:
     box, room = legend.get_window_extent(), ax.get_window_extent()
     width, height = box.width / room.width, box.height / room.height
-    return max(width, height) < 0.95 and width * height < 0.3
+    return max(width, height) < 0.95 and width * height < 0.27
 
 
 def _beside(ax: Axes, entries: list[Entry], rest: list[Entry]) -> None:

@@ -14,7 +14,7 @@ from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespa
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
-from jaxauc._src.readers.averaging import Mean, estimated
+from jaxauc._src.readers.averaging import Mean
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
 from jaxauc._src.readers.points import precision
@@ -68,7 +68,8 @@ class Area:
 
     def __call__(self, x: Readable) -> jax.Array:
         one_sided = self.method in ("minoring", "majoring")
-        return to_device(reading.read(_compute, x, certain=one_sided, **vars(self)))
+        needs = "positives" if self.curve == "PR" else "both classes"
+        return to_device(reading.read(_compute, x, certain=one_sided, needs=needs, **vars(self)))
 
 
 def check_options(
@@ -84,7 +85,7 @@ def check_options(
 
 def quiet_roc_auc(x: Readable) -> Array:
     """What `compute(x)` gives, with no warning."""
-    return reading.evaluate_tally(_compute, x, certain=False, **vars(Area())).result
+    return reading.evaluate(_compute, x, needs="both classes", **vars(Area())).result
 
 
 def _compute(
@@ -93,16 +94,14 @@ def _compute(
     *,
     curve: Curve,
     method: SummationMethod,
-    average: Mean,
     as_keras: bool,
 ) -> Estimated:
     if curve == "ROC":
         area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
-        return estimated(source, tally, area, crowding.of_pairs(tally), average=average)
-    is_gain, halves = curve == "PRGAIN", halved(tally, keep_whole=False)
-    area = _gain_area(halves, method) if is_gain else _pr_area(halves, method, as_keras)
-    margin = _pr_margin(tally)
-    return estimated(source, tally, area, margin, average=average, needs_negatives=is_gain)
+        return Estimated(area, crowding.of_pairs(tally))
+    halves = halved(tally, keep_whole=False)
+    area = _gain_area(halves, method) if curve == "PRGAIN" else _pr_area(halves, method, as_keras)
+    return Estimated(area, _pr_margin(tally))
 
 
 def over_positives(tally: Tally, values: Array) -> Array:
@@ -177,18 +176,17 @@ def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
     Returns:
       The average precision. It is 1 with no negatives, and NaN with no positives.
 
-    Example:
+    Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
       >>> print(f"{jaxauc.average_precision(state):.4f}")
       0.8333
     """
     check_options(average=average)
-    return to_device(reading.read(_average_precision, x, average=average))
+    return to_device(reading.read(_average_precision, x, average=average, needs="positives"))
 
 
-def _average_precision(source: Source, tally: Tally, *, average: Average) -> Estimated:
-    area = mean_precision(tally)
-    return estimated(source, tally, area, _pr_margin(tally), average=average, needs_negatives=False)
+def _average_precision(source: Source, tally: Tally) -> Estimated:
+    return Estimated(mean_precision(tally), _pr_margin(tally))
 
 
 def mean_precision(tally: Tally) -> Array:
@@ -238,13 +236,13 @@ def partial_auc(
     """
     check_options(average=average)
     max_fpr = options.fraction("max_fpr", max_fpr, exclude=(0,))
-    area = reading.read(_partial_auc, x, max_fpr, standardized=standardized, average=average)
+    area = reading.read(
+        _partial_auc, x, max_fpr, standardized=standardized, average=average, needs="both classes"
+    )
     return to_device(area)
 
 
-def _partial_auc(
-    source: Source, tally: Tally, max_fpr: Array, *, standardized: bool, average: Average
-) -> Estimated:
+def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: bool) -> Estimated:
     tally = halved(tally, keep_whole=False)
     area, margin = partial_area(tally, max_fpr, standardized=standardized), None
     if tally.interior is not None:
@@ -253,7 +251,7 @@ def _partial_auc(
         margin = over_positives(tally, tally.interior.doubt * namespace(room).minimum(width, room))
         if standardized:
             margin = ratio(margin, (max_fpr * (2 - max_fpr)).astype(margin.dtype))
-    return estimated(source, tally, area, margin, average=average)
+    return Estimated(area, margin)
 
 
 def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:

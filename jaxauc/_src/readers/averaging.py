@@ -1,8 +1,8 @@
 """From a value for each label to what a reader returns."""
 
-import functools
-from typing import TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxauc._src.inputs.causes import Census
@@ -10,33 +10,33 @@ from jaxauc._src.inputs.options import Average, Task
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.statistics import mean_of_defined
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Source
 
 # An average, or a weight for each label.
 Mean: TypeAlias = Average | tuple[float, ...]
+Needs: TypeAlias = Literal["nothing", "positives", "both classes"]
 
 
-def is_sound(source: Source, tally: Tally) -> Array:
-    """Whether each label of the tally is free of invalid rows and overflow, as `(labels, 1)`."""
-    positives, negatives = (total[:, 0] for total in tally.totals)
+class Measured(NamedTuple):
+    """What a reader gave, and the totals of its tally. Every array has the labels first."""
+
+    result: Any
+    margin: Array | None
+    totals: tuple[Array, Array]
+
+
+def finish(source: Source, measured: Measured, *, average: Mean, needs: Needs) -> Estimated:
+    positives, negatives = (total[:, 0] for total in measured.totals)
     # A pooled tally has one label a slice, and the invalid rows of all.
-    invalid = source.invalid.reshape(len(positives), -1)
-    return Census(positives, negatives, invalid).is_sound()[:, None]
+    sound = Census(positives, negatives, source.invalid.reshape(len(positives), -1)).is_sound()
+    defined = ((positives > 0) | (needs == "nothing")) & (
+        (negatives > 0) | (needs != "both classes")
+    )
 
+    def combined(values: Array) -> Array:
+        return over_labels(source.task, values, defined, sound, positives, average)
 
-def per_label(source: Source, values: Array, defined: Array | np.bool) -> Array:
-    """Values with NaN where they are not defined, and the axes that the user knows."""
-    return source.task.unwrap(namespace(values).where(defined, values, np.nan))
-
-
-def summarise(
-    source: Source, tally: Tally, values: Array, *, average: Mean, needs_negatives: bool = True
-) -> Array:
-    """`over_labels`, for values that need positives."""
-    positives, negatives = (total[:, 0] for total in tally.totals)
-    defined = (positives > 0) & ((negatives > 0) | (not needs_negatives))
-    sound = is_sound(source, tally)[:, 0]
-    return over_labels(source.task, values, defined, sound, positives, average)
+    return Estimated(*jax.tree.map(combined, (measured.result, measured.margin)))
 
 
 def over_labels(
@@ -45,7 +45,8 @@ def over_labels(
     """Averages, in each slice, the labels that have a value. One that is not sound makes it NaN."""
     xp = namespace(values)
     if average is None or task.kind == "binary":
-        return task.unwrap(xp.where(defined & sound, values, np.nan))
+        has_value = (defined & sound).reshape(-1, *(1,) * (values.ndim - 1))
+        return task.unwrap(xp.where(has_value, values, np.nan))
     values, defined, sound, positives = (
         x.reshape(*task.slice_axis, -1) for x in (values, defined, sound, positives)
     )
@@ -55,19 +56,3 @@ def over_labels(
     if weights is not None:
         defined = defined & (weights > 0)
     return mean_of_defined(values, defined & sound.all(-1, keepdims=True), weights)
-
-
-def estimated(
-    source: Source,
-    tally: Tally,
-    values: Array,
-    margins: Array | None,
-    *,
-    average: Mean,
-    needs_negatives: bool = True,
-) -> Estimated:
-    """`summarise` of each label's value, and of how far off it could be."""
-    summarised = functools.partial(
-        summarise, source, tally, average=average, needs_negatives=needs_negatives
-    )
-    return Estimated(summarised(values), None if margins is None else summarised(margins))

@@ -103,7 +103,7 @@ def bootstrap(
     Returns:
       The two ends, each with the structure and shape of what `reader` gives.
 
-    Example:
+    Examples:
       >>> labels, scores = [0, 0, 1, 0, 1, 1] * 50, [1, 2, 3, 4, 5, 6] * 50
       >>> ends = jaxauc.bootstrap(jaxauc.average_precision, labels, scores, key=jax.random.key(0))
       >>> print("{:.2f} to {:.2f}".format(*ends))

@@ -1,14 +1,14 @@
 """Bounds on the error that binning makes. The notation is that of `areas`."""
 
-import functools
+from typing import Any
 
 import jax.numpy as jnp
 
 from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
 from jaxauc._src.numerics.backends import Array, ratio
-from jaxauc._src.numerics.dispatch import to_device
+from jaxauc._src.numerics.dispatch import compiled, to_device
 from jaxauc._src.numerics.scans import sum_before
-from jaxauc._src.readers import areas, averaging, reading
+from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.points import precision
 from jaxauc._src.readers.reading import Readable
@@ -33,34 +33,34 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
     Returns:
       The lower and the upper end, each shaped as the result of `compute`.
 
-    Example:
+    Examples:
       >>> state = jaxauc.update(jaxauc.init(num_thresholds=3), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
       >>> print("{:.2f} to {:.2f}".format(*jaxauc.bounds(state)))
       0.25 to 0.75
     """
     areas.check_options(average=average)
     curve = curve_name(curve, BoundedCurve)
-    return Interval(*to_device(reading.read(_bounds, x, curve=curve, average=average)))
+    needs = "both classes" if curve == "ROC" else "positives"
+    return to_device(reading.read(_bounds, x, curve=curve, average=average, needs=needs))
 
 
-def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve, average: Average) -> Estimated:
-    roc, pooled = curve == "ROC", average == "micro"
-    summarise = functools.partial(averaging.summarise, source, average=average, needs_negatives=roc)
-    value = summarise(reported, areas.roc_area(reported) if roc else areas.mean_precision(reported))
+def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Estimated:
+    value: Any = areas.roc_area(reported) if curve == "ROC" else areas.mean_precision(reported)
     if not source.binned:
-        return Estimated((value, value), None)
-
-    if roc:
-        worst, best = (source.tally(split, pooled=pooled) for split in (Split.WORST, Split.BEST))
-        lower = summarise(worst, areas.roc_area(worst, tie=0.0))
-        upper = summarise(best, areas.roc_area(best, tie=1.0))
-    else:
-        # No extreme splits: moving positives up can lower the average precision, by breaking ties.
-        tally = source.tally(Split.CERTAIN, pooled=pooled)
-        lower, upper = (summarise(tally, end) for end in _precision_range(tally))
+        return Estimated(Interval(value, value), None)
+    lower, upper = _by_counts_alone(source, curve=curve)
     # The counts alone hold the exact value. An estimate can stray a little past what they allow.
     lower, upper = jnp.minimum(lower, value), jnp.maximum(upper, value)
-    return Estimated(((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)), None)
+    return Estimated(Interval((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)), None)
+
+
+@compiled
+def _by_counts_alone(source: Source, *, curve: BoundedCurve) -> tuple[Array, Array]:
+    if curve == "PR":
+        # No extreme splits: moving positives up can lower the average precision, by breaking ties.
+        return _precision_range(source.tally(Split.CERTAIN))
+    worst, best = source.tally(Split.WORST), source.tally(Split.BEST)
+    return areas.roc_area(worst, tie=0.0), areas.roc_area(best, tie=1.0)
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ To tell them from the bins of a tally, the equal parts of [0, 1] are called rang
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,10 +18,12 @@ from jaxauc._src.numerics.backends import (
     namespace,
     ordinal,
     ratio,
+    search,
     sum_runs,
     widest_float,
 )
-from jaxauc._src.readers import averaging, points, reading
+from jaxauc._src.readers import points, reading
+from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
 
@@ -65,7 +67,7 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
     Returns:
       The curve and the figures, after any slice and label axes.
 
-    Example:
+    Examples:
       >>> result = jaxauc.calibration(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), num_bins=2)
       >>> print(result.predicted, result.observed, f"{result.ece:.2f}")
       [0.2 0.7] [0.5 0.5] 0.25
@@ -78,23 +80,17 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
             "A class's logit does not give its probability without the others of its row. Give "
             "`update` the softmax, and leave out `from_logits`."
         )
-    result, outside = reading.evaluate_tally(
-        _calibration, x, from_logits=bool(from_logits), num_bins=num_bins
-    )
+    result, _ = reading.evaluate(_calibration, x, from_logits=bool(from_logits), num_bins=num_bins)
 
     def cause() -> str:
-        if jax.device_get(outside):
-            return _OUTSIDE
-        return reading.explain(x, needs_both_classes=False) or reading.explain(x)
+        otherwise = _OUTSIDE if causes.holds_nan(result.ece) else reading.explain(x)
+        return reading.explain(x, needs_both_classes=False) or otherwise
 
     causes.warn_if_nan((result.ece, result.ratio), cause)
     return dispatch.to_device(result)
 
 
-def _calibration(
-    source: Source, tally: Tally, *, from_logits: bool, num_bins: int
-) -> tuple[Calibration, Array]:
-    """The result, and whether any score is no probability."""
+def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: int) -> Estimated:
     xp, dtype = namespace(tally.positives), widest_float(tally.positives)
     positives, negatives = (total.astype(dtype) for total in tally.totals)
     total = positives + negatives
@@ -111,16 +107,16 @@ def _calibration(
     expected -= xp.diff(xp.pad(lift[:, ::-1], [(0, 0), (1, 1)]))
     gaps = xp.abs(expected - hits)
 
-    defined = averaging.is_sound(source, tally) & ~outside & (total > 0)
+    defined = ~outside & (total > 0)
     curve = points.share(expected, share), points.share(hits, share), weight
     figures = (
         gaps.sum(1),
         (p * (1 - chance) ** 2 + n * chance**2).sum(1),
         points.share(expected.sum(1), hits.sum(1)),
     )
-    fields: Any = [averaging.per_label(source, field, defined) for field in curve]
-    fields += [averaging.per_label(source, field, defined[:, 0]) for field in figures]
-    return Calibration(*fields), xp.any(outside)
+    fields = [xp.where(defined, field, np.nan) for field in curve]
+    fields += [xp.where(defined[:, 0], field, np.nan) for field in figures]
+    return Estimated(Calibration(*fields), None)
 
 
 def _as_probability(scores: Array, from_logits: bool) -> Array:
@@ -128,15 +124,10 @@ def _as_probability(scores: Array, from_logits: bool) -> Array:
     return xp.exp(-xp.logaddexp(0, -scores)) if from_logits else scores.clip(0, 1)
 
 
-def _tops(tally: Tally) -> Array:
-    xp = namespace(tally.thresholds)
-    return xp.concatenate([tally.thresholds[:, :1], tally.thresholds[:, :-1]], 1)
-
-
 def _probabilities(source: Source, tally: Tally, from_logits: bool) -> tuple[Array, Array]:
     """The mean probability in each bin, and whether the bin's scores cannot be probabilities."""
     if source.binned and tally.places is None:
-        low, high = tally.thresholds, _tops(tally)
+        low, high = tally.thresholds, points.tops(tally)
         chance = (_as_probability(low, from_logits) + _as_probability(high, from_logits)) / 2
         return chance, ((high <= 0) | (low > 1)) & (not from_logits)
     scores = tally.thresholds if tally.places is None else tally.places.mean_scores()
@@ -161,7 +152,7 @@ def _crossings(
         return index.clip(max=length - 1), passed, 0.0
 
     index = above.clip(max=length - 1)
-    ends = points.take(tally.thresholds, index), points.take(_tops(tally), index)
+    ends = points.take(tally.thresholds, index), points.take(points.tops(tally), index)
     low, high = (_as_probability(end, from_logits) for end in ends)
     if tally.places is None or tally.interior is None:
         passed = ratio((high - edges.astype(np.float32)[None]).clip(0, high - low), high - low)
@@ -182,7 +173,7 @@ def _in_ranges(index: Array, passed: Array, mass: Array) -> Array:
     def between(index: Array, mass: Array) -> Array:
         """That of the bins in which no edge falls."""
         bins = xp.arange(len(mass), dtype=index.dtype)
-        edges_above = xp.searchsorted(index, bins)
+        edges_above = search(index, bins)
         is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == bins
         return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_ranges)
 

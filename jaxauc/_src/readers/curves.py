@@ -8,7 +8,7 @@ from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.options import whole_number
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, search_rows
 from jaxauc._src.numerics.scans import first_true, monotone_cumsum
-from jaxauc._src.readers import averaging, crowding, points, reading
+from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
 from jaxauc._src.readers.points import Confusion
@@ -51,13 +51,13 @@ def confusion(
       Arrays with the shape of `thresholds`, after any slice and label axes. They include
       the thresholds that were used.
 
-    Example:
+    Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])
       >>> [float(field) for field in jaxauc.confusion(state, 0.5)]
       [0.5, 2.0, 1.0, 1.0, 0.0]
     """
     if thresholds is None:
-        return reading.read(_everywhere, x, certain=certain)
+        return reading.read(_everywhere, x, certain=certain, gives_every_bin=True)
     thresholds = as_array("thresholds", thresholds)
     if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
@@ -66,33 +66,39 @@ def confusion(
 
 
 def _everywhere(source: Source, tally: Tally) -> Estimated:
-    counts = points.at_every_bin(halved(tally, keep_whole=True))
-    sound = averaging.is_sound(source, tally)
-    fields = (averaging.per_label(source, field, sound) for field in counts)
-    return Estimated(Confusion(*fields), crowding.of_pairs(tally))
+    return Estimated(points.at_every_bin(halved(tally, keep_whole=True)), crowding.of_pairs(tally))
 
 
 def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated:
-    tally, margin = halved(tally, keep_whole=True), None
-    xp, (labels, num_bins) = namespace(tally.positives), tally.positives.shape
+    tally, xp = halved(tally, keep_whole=True), namespace(tally.positives)
     asked = source.snap(thresholds.astype(tally.thresholds.dtype).ravel())
-    wanted = xp.broadcast_to(asked, (labels, thresholds.size))
-    if source.binned:
-        index = points.count_bins(tally, wanted, inclusive=False).clip(0, num_bins - 1)
-        if tally.interior is None:
-            wanted = points.take(tally.thresholds, index)
-    if tally.places is None:
-        counts = points.after_bins(tally, wanted, points.count_bins(tally, wanted, inclusive=True))
+    wanted = xp.broadcast_to(asked, (len(tally.positives), thresholds.size))
+    if tally.interior is not None:
+        counts, margin = _estimated_at(tally, wanted)
     else:
-        # Several bins share the threshold +inf, and only the last of them can have rows.
-        index = xp.maximum(index, points.count_bins(tally, wanted, inclusive=True) - 1)
-        counts = points.within_bins(tally, wanted, index, tally.places.tie_reaches(asked))
-        inside = wanted > points.take(tally.thresholds, index)
-        margin = xp.where(inside, crowding.of_rates(tally, index), 0)
-    defined = averaging.is_sound(source, tally) & (thresholds == thresholds).reshape(1, -1)
-    fields = (averaging.per_label(source, field, defined) for field in counts)
-    shaped = (field.reshape((*field.shape[:-1], *thresholds.shape)) for field in fields)
-    return Estimated(Confusion(*shaped), margin)
+        if source.binned:
+            # Counts are known only at a bin's own threshold.
+            wanted = points.take(tally.thresholds, _bins_of(tally, wanted))
+        passed = points.count_bins(tally, wanted, inclusive=True)
+        counts, margin = points.after_bins(tally, wanted, passed), None
+    fields = (xp.where((thresholds == thresholds).reshape(1, -1), x, np.nan) for x in counts)
+    return Estimated(Confusion(*(x.reshape(len(x), *thresholds.shape) for x in fields)), margin)
+
+
+def _bins_of(tally: Tally, scores: Array) -> Array:
+    return points.count_bins(tally, scores, inclusive=False).clip(0, tally.positives.shape[1] - 1)
+
+
+def _estimated_at(tally: Tally, wanted: Array) -> Estimated:
+    assert tally.places is not None
+    xp = namespace(wanted)
+    # Several bins share the threshold +inf, and only the last of them can have rows.
+    index = xp.maximum(
+        _bins_of(tally, wanted), points.count_bins(tally, wanted, inclusive=True) - 1
+    )
+    counts = points.within_bins(tally, wanted, index, tally.places.tie_reaches(wanted[0]))
+    inside = wanted > points.take(tally.thresholds, index)
+    return Estimated(counts, xp.where(inside, crowding.of_rates(tally, index), 0))
 
 
 @reading.public
@@ -110,7 +116,9 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
     Returns:
       The points. Each array has any slice and label axes first.
     """
-    return reading.read(_roc_curve, x, max_points=_checked(max_points), certain=certain)
+    return reading.read(
+        _roc_curve, x, max_points=_checked(max_points), certain=certain, gives_every_bin=True
+    )
 
 
 def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
@@ -131,7 +139,9 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
     Returns:
       The points. Each array has any slice and label axes first.
     """
-    return reading.read(_pr_curve, x, max_points=_checked(max_points), certain=certain)
+    return reading.read(
+        _pr_curve, x, max_points=_checked(max_points), certain=certain, gives_every_bin=True
+    )
 
 
 def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
@@ -145,12 +155,11 @@ def _checked(max_points: int | None) -> int | None:
 
 
 def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
-    """The first points at or past even distances along a curve, which runs along the last axis."""
-    xp, (*outer, length) = namespace(x), x.shape
+    """The first points at or past even distances along each label's curve."""
+    xp, length = namespace(x), x.shape[1]
     if max_points is None or length <= max_points:
         return [x, y, thresholds]
-    fields = [field.reshape(-1, length) for field in (x, y, thresholds)]
-    steps: Any = sum(xp.nan_to_num(xp.abs(xp.diff(v, prepend=v[:, :1]))) for v in fields[:2])
+    steps: Any = sum(xp.nan_to_num(xp.abs(xp.diff(v, prepend=v[:, :1]))) for v in (x, y))
     turn, moves = xp.arange(max_points, dtype=x.dtype)[None], (steps > 0).astype(x.dtype)
     # If every point that moves has room, distance is counted in moves.
     has_room = moves.sum(1, keepdims=True) < max_points
@@ -161,9 +170,9 @@ def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> l
     # Rounding can lose the last steps, which are short.
     last = length - 1 - first_true(moves[:, ::-1] > 0)[:, None]
     kept = xp.where(turn == max_points - 1, last, kept)
-    return [points.take(field, kept).reshape(*outer, max_points) for field in fields]
+    return [points.take(field, kept) for field in (x, y, thresholds)]
 
 
 def _rate(running: Array) -> Array:
-    """A rate along a curve. With one divisor, rounding cannot make it step back."""
+    """A rate along each label's curve. With one divisor, rounding cannot make it step back."""
     return points.share(running, running[..., -1:])

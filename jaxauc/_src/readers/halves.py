@@ -1,10 +1,9 @@
 """Puts an estimate's lean into its bins, so that a curve through them has the estimated area."""
 
 import jax.numpy as jnp
-from jax import lax
 
 from jaxauc._src.numerics.backends import Array, ratio
-from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.numerics.scans import running_max, sum_before
 from jaxauc._src.numerics.scatters import fusion_barrier
 from jaxauc._src.readers import points
 from jaxauc._src.tally import Tally
@@ -35,8 +34,7 @@ def halved(tally: Tally, *, keep_whole: bool) -> Tally:
         p, n = jnp.where(interior.are_whole, whole_p, p), jnp.where(interior.are_whole, whole_n, n)
     upper_p, upper_n = jnp.where(lean == 0, 0, upper_p), jnp.where(lean == 0, 0, upper_n)
     p, n, upper_p, upper_n = map(fusion_barrier, (p, n, upper_p, upper_n))
-    every_bin = lax.broadcasted_iota(jnp.int32, p.shape, 1)
-    middles = points.thresholds_through(tally, every_bin, ratio(upper_p + upper_n, p + n))
+    middles = points.thresholds_through(tally, None, ratio(upper_p + upper_n, p + n))
     return Tally(
         _interleave(fusion_barrier(middles), tally.thresholds),
         _interleave(upper_p, p - upper_p),
@@ -54,7 +52,7 @@ def _rounded(mass: Array) -> Array:
     """Whole numbers whose running sum stays within a half of that of `mass`."""
     whole = jnp.floor(mass)
     before = jnp.round(sum_before(jnp.pad(mass - whole, [(0, 0), (0, 1)])))
-    return whole + jnp.diff(lax.cummax(before, 1))
+    return whole + jnp.diff(fusion_barrier(running_max(before), before_gather=True))
 
 
 def _interleave(upper: Array, lower: Array) -> Array:

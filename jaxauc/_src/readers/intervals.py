@@ -8,7 +8,7 @@ from jaxauc._src.exact.compare import TOO_FEW_ROWS
 from jaxauc._src.inputs import options
 from jaxauc._src.numerics import dispatch, statistics
 from jaxauc._src.numerics.backends import Array, ArrayLike, ratio
-from jaxauc._src.readers import areas, averaging, crowding, reading
+from jaxauc._src.readers import areas, crowding, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Interval, Source, Tally
@@ -34,7 +34,7 @@ def confidence_interval(
       frequencies: A weight is a number of rows that were really seen: 2 is two rows.
 
     Returns:
-      Scalars, or one entry for each label, clipped to [0, 1].
+      Scalars, or one entry for each slice and label, clipped to [0, 1].
     """
     level = options.fraction("level", level, exclude=(0, 1))
     return dispatch.to_device(
@@ -54,8 +54,7 @@ def _interval(source: Source, tally: Tally, level: Array, *, frequencies: bool) 
             )
         variances.append(statistics.variance_of_mean(placement - auc[:, None], influences))
     half = statistics.half_width(variances[0] + variances[1], level)
-    sound = averaging.is_sound(source, tally)[:, 0]
-    ends: Any = (averaging.per_label(source, x.clip(0, 1), sound) for x in (auc - half, auc + half))
+    ends: Any = (x.clip(0, 1) for x in (auc - half, auc + half))
     return Estimated(Interval(*ends), crowding.of_pairs(tally))
 
 

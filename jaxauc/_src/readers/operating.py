@@ -11,7 +11,7 @@ from jaxauc._src.inputs.options import Average, Goal
 from jaxauc._src.numerics.backends import Array, ArrayLike, each_in_turn, namespace, ratio
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import first_true, sum_before
-from jaxauc._src.readers import averaging, crowding, points, reading
+from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
 from jaxauc._src.readers.points import Confusion
@@ -51,7 +51,7 @@ def operating_point(
       Arrays with the shape of the limits, after any slice and label axes. They are NaN where no
       threshold meets the limits.
 
-    Example:
+    Examples:
       >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
       >>> point = jaxauc.operating_point(result, max_fpr=0.1)
       >>> print(point.thresholds, point.tpr, point.fpr)
@@ -99,7 +99,7 @@ def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
 ) -> Estimated:
     tally = halved(tally, keep_whole=True)
-    best = functools.partial(_best_point, source, tally, points.at_every_bin(tally), goal=goal)
+    best = functools.partial(_best_point, tally, points.at_every_bin(tally), goal=goal)
     shape = np.broadcast_shapes(*(limit.shape for limit in limits.values()))
     if not shape:
         return best(limits)
@@ -107,11 +107,11 @@ def _operating_points(
     limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
     found, margin = each_in_turn(best, limits, at_once=8)
     fields = (xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found)
-    return Estimated(Confusion(*fields), margin)
+    return Estimated(Confusion(*fields), None if margin is None else xp.moveaxis(margin, 0, -1))
 
 
 def _best_point(
-    source: Source, tally: Tally, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
+    tally: Tally, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
 ) -> Estimated:
     xp = namespace(tally.positives)
     crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
@@ -121,7 +121,7 @@ def _best_point(
 
     positives, negatives = tally.totals
     meets = (_meets(*limit, counts) for limit in limits.items())
-    allowed = functools.reduce(operator.and_, meets, averaging.is_sound(source, tally))
+    allowed = functools.reduce(operator.and_, meets, xp.ones(counts.tp.shape, bool))
     if goal is not None:
         allowed = allowed & (positives > 0) & (counts.tp + counts.fp > 0)
         goals = [getattr(counts, goal), counts.tp]
@@ -135,7 +135,7 @@ def _best_point(
         allowed = allowed & (value == xp.where(allowed, value, -np.inf).max(1, keepdims=True))
 
     best, found = first_true(allowed)[:, None], allowed.any(1)
-    fields = (averaging.per_label(source, points.take(x, best)[:, 0], found) for x in counts)
+    fields = (xp.where(found, points.take(x, best)[:, 0], np.nan) for x in counts)
     if tally.interior is None:
         return Estimated(Confusion(*fields), None)
     # With no limit, the best point could lie in any crowded bin.
@@ -178,25 +178,19 @@ def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
     Returns:
       The rate. It is NaN where the ROC AUC is.
 
-    Example:
+    Examples:
       >>> print(jaxauc.equal_error_rate(jaxauc.exact([0, 0, 1, 1], [1, 2, 2, 3])))
       0.25
     """
     options.one_of("average", average, Average)
-    return to_device(reading.read(_equal_error_rate, x, average=average))
+    return to_device(reading.read(_equal_error_rate, x, average=average, needs="both classes"))
 
 
-def _equal_error_rate(source: Source, tally: Tally, *, average: Average) -> Estimated:
+def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
     tally = halved(tally, keep_whole=False)
     p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
     # The two errors are equal where the two rates add up to 1.
     passed = ratio((1 - sum_before(p + n)).clip(0, p + n), p + n)
     crossed = first_true((passed < 1) & (p + n > 0))[:, None]
     margin = crowding.of_rates(tally, crossed)
-    return averaging.estimated(
-        source,
-        tally,
-        (n * passed).sum(-1),
-        None if margin is None else margin[:, 0],
-        average=average,
-    )
+    return Estimated((n * passed).sum(-1), None if margin is None else margin[:, 0])

@@ -11,12 +11,12 @@ from jaxauc._src.numerics.backends import (
     namespace,
     ordinal,
     ratio,
-    running_max,
     search_rows,
     widest_float,
 )
 from jaxauc._src.numerics.dispatch import where_they_are
-from jaxauc._src.numerics.scans import monotone_cumsum
+from jaxauc._src.numerics.scans import monotone_cumsum, running_max
+from jaxauc._src.numerics.scatters import fusion_barrier
 from jaxauc._src.tally import Tally
 
 # Up to this many thresholds, summing for each takes less time and memory than the whole curve.
@@ -154,16 +154,23 @@ def within_bins(tally: Tally, thresholds: Array, index: Array, reached: Array) -
     )
 
 
-def thresholds_through(tally: Tally, index: Array, passed: Array) -> Array:
-    """The thresholds that lie a share `passed` of the way down the bins `index`."""
+def thresholds_through(tally: Tally, index: Array | None, passed: Array) -> Array:
+    """The thresholds that lie a share `passed` of the way down the bins `index`, or every bin."""
     bottom, top = _ends(tally, index)
     xp = namespace(passed)
     steps = xp.round(passed * (top - bottom).astype(np.float32)).astype(np.int32)
     return from_ordinal(xp.maximum(top - xp.where(passed > 0, steps.clip(1), 0), bottom))
 
 
-def _ends(tally: Tally, index: Array) -> tuple[Array, Array]:
+def tops(tally: Tally) -> Array:
+    """For each bin, the threshold of the bin above."""
+    xp = namespace(tally.thresholds)
+    return xp.concatenate([tally.thresholds[:, :1], tally.thresholds[:, :-1]], 1)
+
+
+def _ends(tally: Tally, index: Array | None) -> tuple[Array, Array]:
     """The ordinals of the threshold of each bin, and of that of the bin above."""
-    return ordinal(take(tally.thresholds, index)), ordinal(
-        take(tally.thresholds, (index - 1).clip(0))
-    )
+    if index is None:
+        return ordinal(tally.thresholds), ordinal(fusion_barrier(tops(tally), before_gather=True))
+    bottom, top = (take(tally.thresholds, i) for i in (index, (index - 1).clip(0)))
+    return ordinal(bottom), ordinal(top)

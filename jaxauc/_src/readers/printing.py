@@ -45,7 +45,7 @@ def _contents(x: Readable) -> list[str]:
 def _figures(x: Readable) -> list[str]:
     x = pool(reading.sorted_once(x))
     if isinstance(reading.source_of(x), Losses):
-        name, figure = "log_loss", float(reading.evaluate(losses.mean_loss, x))
+        name, figure = "log_loss", float(reading.run(losses.mean_loss, reading.source_of(x)))
     else:
         name, figure = "auc", float(areas.quiet_roc_auc(x))
     census = jax.device_get(reading.census_of(x))

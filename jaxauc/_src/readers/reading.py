@@ -1,4 +1,8 @@
-"""The one wrapper around every reader: where it runs, and what it says of a NaN."""
+"""The one wrapper around every reader: where it runs, how labels combine, and what a NaN says.
+
+A reader is a function of a source, its tally and any arrays. It gives an `Estimated`, whose arrays
+have the labels first, and leaves invalid rows, averages and the user's axes to this wrapper.
+"""
 
 import functools
 from collections.abc import Callable
@@ -14,12 +18,15 @@ from jaxauc._src.inputs import causes
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.readers import crowding
+from jaxauc._src.readers import averaging, crowding, estimating
+from jaxauc._src.readers.averaging import Mean, Needs
+from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.state.auc import Counts
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
 
 Readable: TypeAlias = State | Buffer | Exact
+Reader: TypeAlias = Callable[..., Estimated]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -55,7 +62,8 @@ def task_of(x: Readable) -> Task:
     return buffer.unpack(x)[0].task if isinstance(x, Buffer) else source_of(x).task
 
 
-def source_of(x: State | Exact) -> Sums | Exact:
+def source_of(x: Readable) -> Sums | Exact:
+    x = sorted_once(x)
     if isinstance(x, State):
         return unpack(x)
     if x.positives.ndim != 2:
@@ -66,78 +74,86 @@ def source_of(x: State | Exact) -> Sums | Exact:
     return x
 
 
-@functools.cache
-def _over_source(reader: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(reader)
-    def wrapper(x: State | Exact, *arguments: Any, **options: Any) -> Any:
-        return reader(source_of(x), *arguments, **options)
-
-    return wrapper
-
-
-@functools.cache
-def _over_tally(reader: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(
-        source: Any,
-        estimate: Estimate | None,
-        *arguments: Any,
-        pooled: bool,
-        options: tuple[Any, ...],
-    ) -> Any:
-        if estimate is None:
-            tally = source.tally(pooled=pooled)
-        else:
-            tally = source.estimated_tally(estimate, pooled=pooled)
-        return reader(source, tally, *arguments, **dict(options))
-
-    wrapper.__name__ = reader.__name__
-    return wrapper
-
-
-def runs_on_host(x: Readable) -> bool:
+def runs_on_host(x: object) -> bool:
     return isinstance(x, Exact) and dispatch.is_on_host(x.positives)
 
 
-def evaluate(reader: Callable[..., Result], x: Readable, *arguments: Any, **options: Any) -> Result:
+def run(
+    function: Callable[..., Result], source: Sums | Exact, *arguments: Any, **options: Any
+) -> Result:
     """Calls a function of a source: in NumPy for a result that is on the host, else compiled."""
-    x = sorted_once(x)
-    function = _over_source(reader)
-    if runs_on_host(x):
-        return dispatch.host_first(function, x, *arguments, **options)
-    return dispatch.compiled_once(function)(x, *dispatch.to_device(arguments), **options)
+    if runs_on_host(source):
+        return dispatch.host_first(function, source, *arguments, **options)
+    return dispatch.compiled_once(function)(source, *arguments, **options)
 
 
-def evaluate_tally(
-    reader: Callable[..., Result],
+def evaluate(
+    reader: Reader,
     x: Readable,
     *arguments: Any,
+    average: Mean = None,
+    needs: Needs = "nothing",
     certain: bool = False,
+    gives_every_bin: bool = False,
     **options: Any,
-) -> Result:
-    """Calls a function of a source and its tally, which is pooled for `average="micro"`."""
-    x = sorted_once(x)
-    source, pooled = source_of(x), options.get("average") == "micro"
+) -> Estimated:
+    """Calls a reader, and warns of nothing.
+
+    Args:
+      reader: The function.
+      x: What the user gave.
+      *arguments: Arrays for the reader.
+      average: How to combine the labels.
+      needs: Which classes a label must have, to have a value.
+      certain: Give the reader a tally with no estimate.
+      gives_every_bin: The shape of the result depends on that of the tally.
+      **options: Static keywords for the reader.
+
+    Returns:
+      The result and its margin, as the user should see them.
+    """
+    source = source_of(x)
     if not isinstance(source, Counts | Exact):
         raise ValueError(
             f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state with "
             "`jaxauc.log_loss`."
         )
-    estimate = None if certain or isinstance(source, Exact) else source.estimate(pooled=pooled)
-    static = {"pooled": pooled, "options": tuple(options.items())}
-    return evaluate(_over_tally(reader), x, estimate, *arguments, **static)
+    if not runs_on_host(source):
+        arguments = dispatch.to_device(arguments)
+    counted = run(_pooled, source) if average == "micro" and source.task.size > 1 else source
+    measure = jax.tree_util.Partial(_bound(reader, tuple(options.items())), arguments)
+    if isinstance(counted, Counts) and counted.has_estimate and not certain:
+        measured = estimating.apply(measure, counted, keep_length=gives_every_bin)
+    else:
+        measured = measure(counted, None)
+    return run(averaging.finish, source, measured, average=average, needs=needs)
 
 
-def read(
-    reader: Callable[..., Any], x: Readable, *arguments: Any, cause: str = "", **options: Any
-) -> Any:
-    """`evaluate_tally`, with a warning for a result that is open, or NaN for the given `cause`."""
-    result, margin = evaluate_tally(reader, x, *arguments, **options)
+def _pooled(source: Counts | Exact) -> Counts | Exact:
+    return source.pooled()
+
+
+@functools.lru_cache(maxsize=1024)
+def _bound(reader: Reader, options: tuple[Any, ...]) -> Callable[..., averaging.Measured]:
+    """One function for each reader and its options, so that jit's cache knows it again."""
+
+    def measure(source: Any, estimate: Estimate | None, arguments: Any) -> averaging.Measured:
+        tally = source.tally() if estimate is None else estimate.tally()
+        return averaging.Measured(*reader(source, tally, *arguments, **dict(options)), tally.totals)
+
+    measure.__name__ = reader.__name__
+    return lambda arguments, source, estimate: run(measure, source, estimate, arguments)
+
+
+def read(reader: Reader, x: Readable, *arguments: Any, cause: str = "", **options: Any) -> Any:
+    """`evaluate`, with a warning for a result that is open, or NaN for the given `cause`."""
+    result, margin = evaluate(reader, x, *arguments, **options)
     crowding.warn_if_open(margin)
     return causes.warn_if_nan(result, lambda: explain(x) or cause)
 
 
 def census_of(x: Readable) -> Census:
-    return evaluate(_census, x)
+    return run(_census, source_of(x))
 
 
 def _census(source: Sums | Exact) -> Census:
@@ -148,6 +164,5 @@ def explain(x: Readable, *, needs_both_classes: bool = True) -> str:
     """Why a result of a concrete `x` is NaN, or nothing."""
     if isinstance(x, Buffer) and (cause := unpacking.why_incomplete(x)):
         return cause
-    x = sorted_once(x)
     census = jax.device_get(census_of(x))
     return census.explain(task_of(x), needs_both_classes=needs_both_classes)

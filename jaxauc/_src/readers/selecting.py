@@ -34,7 +34,7 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
     Returns:
       What those rows alone would have given, on the same grid, and without that axis.
 
-    Example:
+    Examples:
       >>> state = jaxauc.init(num_slices=2)
       >>> state = jaxauc.update(state, [0, 1, 0, 1], [0.1, 0.3, 0.8, 0.6], slices=[0, 0, 1, 1])
       >>> print(jaxauc.compute(state), jaxauc.compute(jaxauc.select(state, slice=0)))

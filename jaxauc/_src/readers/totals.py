@@ -31,12 +31,12 @@ def totals(x: Readable) -> Totals:
     Returns:
       Scalars, or one entry for each slice and label.
 
-    Example:
+    Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 1, -1], [0.1, 0.3, 0.6, 0.8])
       >>> [int(total) for total in jaxauc.totals(state)]
       [2, 1, 1]
     """
-    return dispatch.to_device(reading.evaluate(_totals, x))
+    return dispatch.to_device(reading.run(_totals, reading.source_of(x)))
 
 
 def _totals(source: Sums | Exact) -> Totals:

@@ -63,7 +63,7 @@ def roc_auc_score(
     Raises:
       ValueError: The input is of a kind that scikit-learn refuses, or a weight is negative.
 
-    Example:
+    Examples:
       >>> jaxauc.roc_auc_score(["ham", "spam", "ham", "spam"], [0.1, 0.3, 0.6, 0.8])
       0.75
     """
@@ -109,7 +109,7 @@ def average_precision_score(
     Raises:
       ValueError: As for `roc_auc_score`.
 
-    Example:
+    Examples:
       >>> print(f"{jaxauc.average_precision_score([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]):.4f}")
       0.8333
     """

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxauc._src.grids.default import DefaultGrid
-from jaxauc._src.grids.estimate import Estimate, estimate
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.survey import Survey, survey
 from jaxauc._src.inputs.batch import Batch
@@ -57,68 +56,62 @@ class AucSpec:
         return Counts(self, store)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Counts(Sums):
     """An AUC state, as a `Source` for readers."""
 
-    spec: AucSpec
+    spec: AucSpec = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = True
 
-    def tally(self, split: Split = Split.CERTAIN, *, pooled: bool = False) -> Tally:
-        return self.spec.grid.tally(self.spec.layout.tables(self._slots(pooled)), split)
+    def tally(self, split: Split = Split.CERTAIN) -> Tally:
+        return self.spec.grid.tally(self.spec.layout.tables(self.slots), split)
 
-    def estimate(self, *, pooled: bool) -> Estimate | None:
-        """The estimate, if the grid makes one. Outside jit, this runs only compiled steps."""
-        if not isinstance(self.spec.grid, DefaultGrid):
-            return None
-        return estimate(_survey(self.store, spec=self.spec, pooled=pooled))
+    def pooled(self) -> "Counts":
+        return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
 
-    def estimated_tally(self, estimate: Estimate, *, pooled: bool) -> Tally:
-        return estimate.tally(*self._coarse_and_fine(pooled))
+    @property
+    def has_estimate(self) -> bool:
+        return isinstance(self.spec.grid, DefaultGrid)
 
-    def _slots(self, pooled: bool) -> jax.Array:
-        return self.task.by_slice(self.slots).sum(1) if pooled else self.slots
-
-    def _coarse_and_fine(self, pooled: bool) -> tuple[jax.Array, jax.Array]:
+    @property
+    def default_grid(self) -> DefaultGrid:
         assert isinstance(self.spec.grid, DefaultGrid)
-        return self.spec.grid.shaped(self.spec.layout.tables(self._slots(pooled)))
+        return self.spec.grid
+
+    @compiled
+    def survey(self) -> Survey:
+        """The first step of the estimate."""
+        grid, tables = self.default_grid, self.spec.layout.tables
+        coarse, fine = grid.shaped(jax.tree.map(jnp.add, *map(tables, self.store)))
+        return survey(grid, coarse, fine, self._row_weight(coarse))
 
     def row_weights(self) -> tuple[Array, Array]:
-        weight = self._row_weight(self.slots)
+        weight = self._row_weight(self.spec.layout.tables(self.slots)[0])
         return weight[:, 1:], weight[:, :1]
 
     def before_scaling(self) -> Limbs:
         """Rows of weight 1 are about to have another, so their weights must be recorded."""
-        front, back = self.store
-        return self.spec.layout.with_every_weight_recorded(
-            front, self._unrecorded(self.slots)
-        ), back
+        (front, back), layout = self.store, self.spec.layout
+        unrecorded = self._unrecorded(layout.tables(self.slots)[0])
+        return layout.with_every_weight_recorded(front, unrecorded), back
 
-    def _unrecorded(self, slots: jax.Array) -> jax.Array:
+    def _unrecorded(self, table: jax.Array) -> jax.Array:
         """The mass of the rows of weight 1, as `(labels, 2)`."""
-        mass = self.spec.layout.tables(slots)[0].sum(-1)
-        rest = mass - self._by_class(slots, WEIGHTS)
+        mass = table.sum(-1)
+        rest = mass - self._by_class(WEIGHTS)
         # Any less is the rounding of the two sums, which would swamp the squares of small weights.
         return jnp.where(rest > 1e-4 * mass, rest, 0)
 
-    def _row_weight(self, slots: jax.Array) -> jax.Array:
-        ones = self._unrecorded(slots)
-        weight = ratio(self._by_class(slots, SQUARES) + ones, self._by_class(slots, WEIGHTS) + ones)
-        capped = (self._by_class(slots, SQUARES) >= _HEAVIEST**2) | (
-            self._by_class(slots, WEIGHTS) + ones > _MOST_ROWS * weight
-        )
+    def _row_weight(self, table: jax.Array) -> jax.Array:
+        ones, squares = self._unrecorded(table), self._by_class(SQUARES)
+        mass = self._by_class(WEIGHTS) + ones
+        weight = ratio(squares + ones, mass)
+        capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
         return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
 
-    def _by_class(self, slots: jax.Array, sums: tuple[SideSum, SideSum]) -> jax.Array:
-        return jnp.stack([self.spec.layout.side_sum(slots, which) for which in sums], 1)
+    def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
+        return jnp.stack([self.spec.layout.side_sum(self.slots, which) for which in sums], 1)
 
     def snap(self, thresholds: Array) -> jax.Array:
         return self.spec.grid.snap(jnp.asarray(thresholds))
-
-
-@compiled
-def _survey(store: Limbs, *, spec: AucSpec, pooled: bool) -> Survey:
-    counts, grid = Counts(spec, store), spec.grid
-    assert isinstance(grid, DefaultGrid)
-    row_weight = counts._row_weight(counts._slots(pooled))
-    return survey(grid, grid.estimated_bins, *counts._coarse_and_fine(pooled), row_weight)

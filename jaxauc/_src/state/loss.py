@@ -77,6 +77,8 @@ def _logit_against(batch: Batch) -> jax.Array:
     return jnp.where(batch.positive, -batch.scores, batch.scores)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Losses(Sums):
     """A log loss state, for its readers."""
 

@@ -45,9 +45,9 @@ class Spec(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Sums:
-    """A store, read through its spec."""
+    """A store, read through its spec. Each kind is a pytree."""
 
-    spec: Spec
+    spec: Spec = dataclasses.field(metadata={"static": True})
     store: Limbs
 
     @property

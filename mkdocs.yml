@@ -1,0 +1,55 @@
+site_name: jaxauc
+site_dir: build/site
+strict: true
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - toc:
+      permalink: true
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            heading_level: 3
+            members_order: __all__
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Tasks:
+      - training.md
+      - paper.md
+      - labels.md
+      - dashboard.md
+      - exact.md
+      - sweep.md
+      - devices.md
+      - checkpoints.md
+      - pairwise.md
+      - mistakes.md
+  - Libraries:
+      - flax.md
+      - keras.md
+      - equinox.md
+      - migrating.md
+  - Reference:
+      - api.md
+      - inputs.md
+      - reading.md
+      - grid.md
+      - performance.md
+      - changelog.md
+      - contributing.md
