@@ -122,6 +122,14 @@ def test_a_mask_hides_padding():
     close(model.evaluate(x, LABELS[..., None], verbose=0, return_dict=True)["auc"], expected)
     close(jaxauc.keras.AUC()(LABELS, model(x)), expected)
 
+    # The training steps of `fit` lose the mask, so the manual says to pass it as weights.
+    model.compile(keras.optimizers.SGD(0.0), "mse", weighted_metrics=[jaxauc.keras.AUC(name="auc")])
+    rows = x, LABELS[..., None]
+    history = model.fit(
+        *rows, sample_weight=np.float32(real), validation_data=rows, verbose=0
+    ).history
+    close([history["auc"], history["val_auc"]], expected)
+
 
 def test_inside_a_mixed_precision_layer_with_slices():
     class Measured(keras.layers.Layer):

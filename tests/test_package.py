@@ -42,6 +42,7 @@ LAYERS = [
     "readers",
     "streams",
     "adapting",
+    "plots",
 ]
 
 

@@ -45,11 +45,12 @@ def confusion(
       x: A state, a buffer or the result of `exact`.
       thresholds: Scores, in any shape. A row is predicted positive if `score >= threshold`.
       certain: Estimate nothing. The default grid then moves a threshold down to one whose counts it
-        knows, so that the returned threshold gives exactly the returned counts.
+        knows, so that the returned threshold gives exactly the returned counts. 0, 0.5 and 1 stay.
 
     Returns:
       Arrays with the shape of `thresholds`, after any slice and label axes. They include
-      the thresholds that were used.
+      the thresholds that were used. Counts are float32, and so are rounded past 2**24, except that
+      a buffer or an exact result gives float64 NumPy arrays outside `jit`.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])

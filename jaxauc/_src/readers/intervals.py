@@ -26,7 +26,8 @@ def confidence_interval(
     """DeLong's interval for the ROC AUC of the population that the rows were drawn from.
 
     Rows are taken to be independent. A weight says how much a row stands for, as after sampling,
-    balancing or `decay`, so scaling all of a class's weights changes nothing.
+    balancing or `decay`, so scaling all of a class's weights changes nothing. A state takes
+    weights from about 1e-16 to 1e12, and on a fixed grid takes them not to depend on the score.
 
     Args:
       x: A state, a buffer or the result of `exact`.
@@ -34,7 +35,8 @@ def confidence_interval(
       frequencies: A weight is a number of rows that were really seen: 2 is two rows.
 
     Returns:
-      Scalars, or one entry for each slice and label, clipped to [0, 1].
+      Scalars, or one entry for each slice and label, clipped to [0, 1]. Each class needs more
+      than one row.
     """
     level = options.fraction("level", level, exclude=(0, 1))
     return dispatch.to_device(
