@@ -89,7 +89,7 @@ def report(name, function, *arguments, donate=()):
 
 def main():
     table(f"Compiled for an H100 by JAX {jax.__version__}", "Call", "Kernels", "Of which copies")
-    update, state = functools.partial(report, donate=0), jaxauc.init()
+    update, state = functools.partial(report, donate=(0,)), jaxauc.init()
     peer = keras.metrics.AUC()
     variables = [variable.value for variable in peer.variables]
     most, _ = update("Keras's update", peer.stateless_update_state, variables, ROWS, ROWS, ROWS)

@@ -126,19 +126,20 @@ def _on_host(
         order = _ascending_order(scores)[::-1]
         scores, positive = scores.take(order), positive.take(order)
         weights = None if weights is None else weights.take(order)
+    # From here on, time goes mostly to memory, so counts are float32 while that holds their sums.
+    dtype = np.float32 if len(scores) <= 2**24 else np.float64
+    top, starts = np.full(1, _top(scores.dtype)), starts_of_runs(scores)
+    if weights is None and starts.all():
+        p, n = (np.concatenate([[False], x], dtype=dtype) for x in (positive, ~positive))
+        return Bins(np.concatenate([top, scores]), p, n)
     if not len(scores):
         empty = np.zeros(1)
-        return Bins(
-            np.full(1, _top(scores.dtype)),
-            empty,
-            empty,
-            None if weights is None or not with_row_weights else (empty, empty),
-        )
+        return Bins(top, empty, empty, (empty, empty) if with_row_weights else None)
     # The first run is listed twice, which gives the empty bin.
-    limits = np.flatnonzero(np.concatenate([[True], starts_of_runs(scores), [True]]))
+    limits = np.flatnonzero(np.concatenate([[True], starts, [True]]))
     limits[1:] -= 1
     distinct = scores.take(limits[:-1])
-    distinct[0] = _top(scores.dtype)
+    distinct[:1] = top
     if weights is not None:
 
         def add_up(x: Array) -> Array:
@@ -149,9 +150,7 @@ def _on_host(
         if with_row_weights:
             return _weighted_bins(distinct, by_class, add_up)
         return Bins(distinct, add_up(by_class[0]), add_up(by_class[1]))
-    # Differences of running counts are quicker than `reduceat` on short runs. From here on, time
-    # goes mostly to memory, so counts are float32 for as long as that holds every sum of them.
-    dtype = np.float32 if len(scores) <= 2**24 else np.float64
+    # Differences of running counts are quicker than `reduceat` on short runs.
     running = np.zeros(len(scores) + 1, np.int32)
     running[1:] = positive
     running = np.cumsum(running, out=running).take(limits)

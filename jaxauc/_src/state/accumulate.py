@@ -77,11 +77,11 @@ def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[En
     sums = side_sums(spec, batch, functools.partial(_sum_by_label, spec.layout, batch))
     dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
     amounts = amounts_of(batch).astype(dtype)
-    columns = [x.astype(dtype) for x in sums.values()]
+    columns = jnp.stack([x.astype(dtype) for x in sums.values()], 1)
     if dtype == jnp.float32:
         # Or a GPU may fuse a sum into the scatter, where one thread would take every row.
         columns = lax.optimization_barrier(columns)
-    aside = Entries(jnp.asarray(spec.layout.places_of(list(sums))), jnp.stack(columns, 1))
+    aside = Entries(jnp.asarray(spec.layout.places_of(list(sums))), columns)
     return [*(Entries(x, jnp.broadcast_to(amounts, x.shape)) for x in places), aside]
 
 

@@ -7,6 +7,8 @@ remainders. From then on it is the other way round. Either way the front limb is
 be counted straight into it, and its total says when a carry must come first.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,18 +54,25 @@ def add_at(store: Limbs, entries: Entries) -> Limbs:
     # A label's limbs keep their roles, as most of its slots are not visited.
     front_total, back_total = (jnp.abs(Layout.total(limb)[:, 0, 0]) for limb in store)
     small = look_up(front_total >= back_total, lax.div(places, np.int32(2 * shape[2])))
-    old_front = fusion_barrier(look_up(front, places))
+    found = look_up(front, places), look_up(back, places), small.astype(jnp.float32)
+    (front, back), (old_front, old_back, small) = _read_first((front, back), found)
+
     # Entries that share a place must be summed first. Each writes its number there, and they agree
-    # on whichever stays. The numbers wait for what was read, or the compiler would copy the limb.
-    small = fusion_barrier(small.astype(jnp.float32))
+    # on whichever stays. The `where` changes nothing, but on a CPU makes that wait for the reads.
     numbers = jnp.where(old_front + small < -jnp.inf, 0, lax.iota(jnp.float32, len(places)))
-    front = put(front, numbers)
-    is_inside = places < front.size
-    leader = fusion_barrier(jnp.where(is_inside, look_up(front, places), 0).astype(jnp.int32))
+    front, is_inside = put(front, numbers), places < front.size
+    front, leader = _read_first(
+        front, jnp.where(is_inside, look_up(front, places), 0).astype(jnp.int32)
+    )
     sums = histogram([Entries(leader, jnp.where(is_inside, entries.amounts, 0))], len(places))
     addend = tuple(look_up(limb, leader) for limb in sums)
-    new = _swap_unless(small > 0, limbs.add((old_front, look_up(back, places)), addend))
+    new = _swap_unless(small > 0, limbs.add((old_front, old_back), addend))
     return put(front, new[0]).reshape(shape), put(back, new[1]).reshape(shape)
+
+
+def _read_first(large: Any, found: Any) -> tuple[Any, Any]:
+    """Has `found` read out of `large` before that is written, which would otherwise copy it."""
+    return lax.optimization_barrier((large, jax.tree.map(fusion_barrier, found)))
 
 
 def _swap_unless(small: jax.Array, sums: Limbs) -> Limbs:
