@@ -145,6 +145,13 @@ def test_a_batch_of_several_chunks():
     close(jaxauc.totals(state), [labels.sum(), (~labels).sum(), 0], 0)
 
 
+def test_chunks_of_slices_and_soft_labels(monkeypatch):
+    monkeypatch.setattr(accumulate_cpu, "CHUNK_SIZE", 256)
+    labels, scores = rows((1001,))
+    inputs = Inputs(np.float32(labels / 2), scores, slices=np.arange(1001, dtype=np.int32) % 3)
+    assert_both_ways_agree(jaxauc.init(num_thresholds=4, num_slices=2, soft_labels=True), inputs)
+
+
 def test_a_grid_too_wide_for_the_packed_word_is_refused():
     spec = AucSpec(dataclasses.replace(RESOLUTIONS["high"], residues=61), Task())
     store = (np.zeros(spec.layout.shape, np.float32),) * 2

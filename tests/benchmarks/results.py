@@ -53,7 +53,7 @@ def intervals_and_calibration():
     from sklearn import calibration, metrics
 
     table("The bootstrap and calibration", "Call", "Rows", "Fastest peer", "jaxauc")
-    for size, count in (1000, 500), (20_000, 200), (200_000, 50):
+    for size, count in (1000, 1000), (20_000, 1000):
         batch = rows(size)
         options = {
             "paired": True,

@@ -1,9 +1,7 @@
 """The sections on `update`."""
 
 import functools
-import math
 import os
-import re
 import subprocess
 import sys
 
@@ -130,21 +128,11 @@ def peers():
 
 def tpu_operations():
     """The compiler's count for the TPU's way, which any platform can trace. Nothing is timed."""
-    table("Operations of a TPU's `update`", "Call", "Rows", "In products", "Elsewhere")
+    table("Operations of a TPU's `update`", "Call", "Rows", "Operations")
     labels, scores = rows(8192)
 
     def count(name, function, *arguments):
-        lowered = jax.jit(function).lower(*arguments)
-        shapes = re.findall(
-            r"dot_general.*: \(tensor<(\S+)xf32>, tensor<\S*?(\d+)xf32>\)", lowered.as_text()
-        )
-        in_products = sum(2 * math.prod(map(int, a.split("x"))) * int(b) for a, b in shapes)
-        row(
-            name,
-            "8,192",
-            f"{in_products:.1e}",
-            f"{lowered.cost_analysis()['flops'] - in_products:.1e}",
-        )
+        row(name, "8,192", f"{jax.jit(function).lower(*arguments).cost_analysis()['flops']:.1e}")
 
     for name, options in {"200 thresholds": {"num_thresholds": 200}, "default grid": {}}.items():
         sums = unpack(jaxauc.init(**options))

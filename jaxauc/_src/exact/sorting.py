@@ -155,8 +155,7 @@ def _on_host(
     running[1:] = positive
     running = np.cumsum(running, out=running).take(limits)
     p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
-    n -= p
-    return Bins(distinct, p, n)
+    return Bins(distinct, p, np.subtract(n, p, out=n))
 
 
 def _ascending_order(scores: np.ndarray) -> np.ndarray:

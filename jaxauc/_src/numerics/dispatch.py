@@ -46,7 +46,7 @@ def to_device(tree: Any) -> Any:
 def _put(x: Any) -> jax.Array:
     if isinstance(x, jax.Array):
         return x
-    if np.ndim(x):
+    if not isinstance(x, np.generic) and np.ndim(x):
         return jax.device_put(x)
     # A compiled call takes a fifth of the time, which is a third of that of a small reader.
     with jax.transfer_guard_host_to_device("allow"):

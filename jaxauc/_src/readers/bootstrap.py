@@ -6,6 +6,7 @@ A unit is what is drawn: a row that is present, or a cluster that has one.
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -63,8 +64,9 @@ class _Sorted(NamedTuple):
     def resampled(self, draws: Array) -> Exact:
         """The result when each unit counts as often as it was drawn."""
         shape = (2, *self.whole.positives.shape)
-        weights = self.weights * draws[self.units][None]
-        negatives, positives = sum_runs(self.places, weights.ravel(), np.prod(shape)).reshape(shape)
+        weights = self.weights * draws.take(self.units)[None]
+        masses = sum_runs(self.places, weights.ravel(), math.prod(shape))
+        negatives, positives = masses.astype(self.whole.positives.dtype).reshape(shape)
         return dataclasses.replace(self.whole, positives=positives, negatives=negatives)
 
 
@@ -160,7 +162,8 @@ def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
         order = xp.lexsort((ids, ~present))
         units = number_runs(ids[order])[xp.argsort(order)]
         num_units = xp.where(present, units + 1, 0).max(initial=0)
-    return _Sorted(whole, places.ravel(), weights, xp.where(present, units, 0), num_units)
+    units = xp.where(present, units, 0).astype(places.dtype)
+    return _Sorted(whole, places.ravel(), weights, units, num_units)
 
 
 def _draws(key: jax.Array, num_units: Array, size: int) -> jax.Array:

@@ -36,7 +36,11 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
     def add_chunk(store: Limbs, chunk: Inputs) -> Limbs:
         return _add_chunk(spec, store, chunk, axis_name)
 
-    chunk_size = max(CHUNK_SIZE, spec.layout.size)
+    # A soft label makes two weighted rows, and slices take more scratch arrays too.
+    chunk_size = CHUNK_SIZE // (4 if spec.task.soft or spec.task.num_slices else 1)
+    if spec.task.soft or aligned.weights is not None or axis_name is not None:
+        # Each chunk then makes a pass over the state.
+        chunk_size = max(chunk_size, spec.layout.size)
     # Cutting up a sharded batch can gather it.
     if (
         dispatch.may_be_sharded(aligned)
