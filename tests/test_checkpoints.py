@@ -32,6 +32,7 @@ EVERY_KIND = KINDS | {
     "medium": lambda: jaxauc.init(resolution="medium"),
     "capacity": lambda: jaxauc.init(capacity=30, num_labels=2),
     "window": lambda: jaxauc.init(window=17),
+    "slices": lambda: jaxauc.init(resolution="low", num_slices=2, soft_labels=True),
 }
 every_kind = pytest.mark.parametrize("kind", EVERY_KIND)
 
@@ -43,7 +44,8 @@ WEIGHTS = np.array([2.0**30, 2.0**29, 3e8, 1e9, 7e7, 5.0])
 
 def fill(kind, state):
     update = log_loss.update if kind == "log_loss" else jaxauc.update
-    return update(update(state, LABELS, SCORES, WEIGHTS), LABELS, SCORES)
+    ids = {"slices": np.arange(6) % 2} if kind == "slices" else {}
+    return update(update(state, LABELS, SCORES, WEIGHTS, **ids), LABELS, SCORES, **ids)
 
 
 def through_flax(state, target, _):
@@ -112,6 +114,16 @@ def test_stored_states_still_open(kind, form):
     else:
         state = serialization.from_bytes(KINDS[kind](), content)
     assert_holds_the_stored_rows(kind, state)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind not in KINDS])
+def test_states_that_later_releases_added_still_open(kind):
+    content = gzip.decompress((STORED / f"{kind}.msgpack.gz").read_bytes())
+    state = serialization.from_bytes(EVERY_KIND[kind](), content)
+    fresh = fill(kind, EVERY_KIND[kind]())
+    for part in jaxauc.totals, jaxauc.compute:
+        np.testing.assert_allclose(part(state), part(fresh), rtol=1e-6)
+    same(*map(tables if isinstance(state, jaxauc.State) else jaxauc.rows, (state, fresh)))
 
 
 def assert_holds_the_stored_rows(kind, state):

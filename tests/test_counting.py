@@ -179,3 +179,14 @@ def test_bad_decay_factors(factor):
         jaxauc.decay(jaxauc.init(), factor)
     state = jax.jit(jaxauc.decay)(streamed(Y, S), factor)
     nan_because("1 calls of `decay`", jaxauc.compute, state)
+
+
+def test_small_weighted_batches_do_not_put_off_the_carry_of_plain_ones():
+    """They visit only their own slots, so the count of rows that await a carry must survive."""
+
+    def step(_, state):
+        state = jaxauc.update(state, jnp.ones(2**20 + 1, bool), jnp.full(2**20 + 1, 0.75))
+        return jaxauc.update(state, [0], [0.25], [0.5])
+
+    state = jax.lax.fori_loop(0, 24, step, jaxauc.init(num_thresholds=50))
+    close(jaxauc.totals(state), [24 * (2**20 + 1), 12, 0], 0)

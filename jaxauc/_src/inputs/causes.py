@@ -139,7 +139,8 @@ class Census(NamedTuple):
                 what, advice = cause.what, cause.advice
                 if task.soft and cause is Cause.FRACTIONAL_LABEL:
                     what, advice = _NAN_LABEL
-                found.append(f"{count:,.0f} {what}{_for(task, counts > 0)} ({advice})")
+                where = "" if cause is Cause.SLICE else _for(task, counts > 0)
+                found.append(f"{count:,.0f} {what}{where} ({advice})")
         for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (self._too_light(), _TOO_LIGHT):
             if flags.any():
                 found.append(f"{what}{_for(task, flags)} ({advice})")

@@ -38,6 +38,8 @@ def apply(measure: Measure, counts: Counts, *, keep_length: bool) -> Measured:
 
 @dispatch.compiled
 def _traced(measure: Measure, counts: Counts, *, keep_length: bool) -> Measured:
+    # Or XLA would spend seconds on folding what is read from a state that a function closes over.
+    counts = lax.optimization_barrier(counts)
     read = functools.partial(_read, measure, keep_length=keep_length)
     starts, size = _blocks(counts)
     if len(starts) == 1 or dispatch.may_be_sharded(counts):

@@ -20,6 +20,7 @@ from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state import accumulate
 from jaxauc._src.state import store as stores
+from jaxauc._src.state.entries import are_few, batch_of, entries_of, joined, send_if_few
 from jaxauc._src.state.layout import Layout
 from jaxauc._src.state.spec import Spec
 
@@ -52,23 +53,22 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
 
 
 def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | None) -> Limbs:
-    batch, layout = accumulate.batch_of(spec, aligned), spec.layout
+    batch, layout = batch_of(spec, aligned), spec.layout
     if accumulate.has_few_bins(spec):
         return accumulate.add_by_reductions(spec, store, batch, axis_name)
     places = _places(layout, layout.slots_of(spec.bins(batch)), batch)
-    entries = accumulate.entries_of(spec, batch, places)
-    num_rows = shapes.count_rows(batch.scores) * (
-        1 if axis_name is None else lax.axis_size(axis_name)
-    )
-    entries, axis_name = accumulate.send_if_few(entries, layout, axis_name)
+    entries = entries_of(spec, batch, places)
+    devices = 1 if axis_name is None else lax.axis_size(axis_name)
+    num_rows = devices * shapes.count_rows(batch.scores)
+    entries, axis_name = send_if_few(entries, layout, axis_name)
     are_counts = entries[0].amounts.dtype == jnp.int32
     # Inside `shard_map`, both limbs must depend on the batch, so that they vary over the same axes.
     can_add_in_place = axis_name is None and not dispatch.under_manual_axes()
     if can_add_in_place and are_counts and num_rows <= stores.ROOM:
         front, back = _make_room(store, num_rows)
         return _add_in_place(front, entries), back
-    if axis_name is None and accumulate.are_few(entries, layout.size):
-        return stores.add_at(store, accumulate.joined(entries))
+    if axis_name is None and are_few(entries, layout.size):
+        return stores.add_at(store, joined(entries))
     if can_add_in_place and not are_counts:
         with jax.enable_x64(True):
             front, back = (limb.astype(jnp.float64) for limb in store)

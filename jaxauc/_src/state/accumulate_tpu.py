@@ -16,6 +16,7 @@ from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state import accumulate
 from jaxauc._src.state import store as stores
+from jaxauc._src.state.entries import amounts_of, batch_of, side_sums
 from jaxauc._src.state.spec import Spec
 
 
@@ -23,7 +24,7 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
     """As `accumulate.add`."""
     if not scatters.is_known(inputs.scores.size):
         return accumulate.add(spec, store, inputs, axis_name)
-    batch, layout = accumulate.batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
+    batch, layout = batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
     num_slices = spec.task.num_slices or 1
     slices = jnp.zeros(batch.scores.shape, jnp.int32) if batch.slices is None else batch.slices
 
@@ -39,10 +40,10 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
         rounded, remainder = (limb[:, 0].astype(values.dtype) for limb in by_problem(0, values, 1))
         return rounded + remainder
 
-    addend = layout.spread(accumulate.side_sums(spec, batch, add_up))
+    addend = layout.spread(side_sums(spec, batch, add_up))
     for slot in layout.slots_of(spec.bins(batch)):
         routed = layout.route(slot, batch).astype(jnp.int32)
-        table = by_problem(routed, accumulate.amounts_of(batch), 2 * layout.width)
+        table = by_problem(routed, amounts_of(batch), 2 * layout.width)
         # Only counts of invalid rows share a slot, so this rounds nothing.
         addend = jax.tree.map(lambda a, b: a + b.reshape(layout.shape), addend, table)
     return stores.add(store, psum(addend, axis_name))

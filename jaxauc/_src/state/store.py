@@ -67,6 +67,12 @@ def add_at(store: Limbs, entries: Entries) -> Limbs:
     sums = histogram([Entries(leader, jnp.where(is_inside, entries.amounts, 0))], len(places))
     addend = tuple(look_up(limb, leader) for limb in sums)
     new = _swap_unless(small > 0, limbs.add((old_front, old_back), addend))
+    # A large total's front limb counts the rows that await a carry, and no carry has come.
+    is_pending = (small == 0) & (lax.rem(places, np.int32(shape[2])) == shape[2] - 1)
+    new = (
+        jnp.where(is_pending, old_front + addend[0], new[0]),
+        jnp.where(is_pending, old_back, new[1]),
+    )
     return put(front, new[0]).reshape(shape), put(back, new[1]).reshape(shape)
 
 

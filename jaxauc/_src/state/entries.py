@@ -1,0 +1,91 @@
+"""What a batch adds to a store, as places and amounts, for every way of adding it."""
+
+import functools
+from collections.abc import Hashable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxauc._src.inputs import shapes
+from jaxauc._src.inputs.batch import Batch, judge
+from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.numerics import collectives, dispatch, scatters
+from jaxauc._src.numerics.backends import as_float32
+from jaxauc._src.numerics.scatters import Entries
+from jaxauc._src.state.layout import TOTAL, Layout, SideSum
+from jaxauc._src.state.spec import AddUp, Spec
+
+# Visiting the place of one entry takes about as long as passing over this many slots.
+_SLOTS_FOR_AN_ENTRY = 6
+
+
+def batch_of(spec: Spec, aligned: Inputs) -> Batch:
+    batch = judge(spec.task, aligned._replace(scores=as_float32(aligned.scores)))
+    return (batch.within_unit_interval() if spec.needs_unit_interval else batch).with_hard_labels()
+
+
+def amounts_of(batch: Batch) -> jax.Array:
+    """What each row adds: its weight, or 1 if it is invalid. With no weights they are int32."""
+    if batch.present is None:
+        return jnp.ones(batch.scores.shape, jnp.int32)
+    if batch.weights is None:
+        return jnp.asarray(batch.present, jnp.int32)
+    return jnp.where(batch.present, jnp.where(batch.invalid(), 1, batch.weights), 0)
+
+
+def side_sums(spec: Spec, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+    """What the batch adds to the totals and the side sums."""
+    return dict.fromkeys(TOTAL, add_up(amounts_of(batch))) | spec.side_sums(batch, add_up)
+
+
+def sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
+    if batch.slices is not None:
+        entries = [Entries(layout.problems(batch), values)]
+        if values.dtype == jnp.int32:
+            return scatters.scatter_add(jnp.zeros(layout.num_labels, jnp.int32), entries)
+        return scatters.histogram(entries, layout.num_labels)[0]
+    if batch.present is None and values.dtype == jnp.int32:
+        return jnp.full(layout.num_labels, shapes.count_rows(values), jnp.int32)
+    return values.sum(tuple(range(values.ndim - 1)), values.dtype)
+
+
+def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[Entries]:
+    """All that a batch adds, given its places in each table. The amounts have one type."""
+    sums = side_sums(spec, batch, functools.partial(sum_by_label, spec.layout, batch))
+    dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
+    amounts = amounts_of(batch).astype(dtype)
+    columns = jnp.stack([x.astype(dtype) for x in sums.values()], 1)
+    if dtype == jnp.float32:
+        # Or a GPU may fuse a sum into the scatter, where one thread would take every row.
+        columns = lax.optimization_barrier(columns)
+    aside = Entries(jnp.asarray(spec.layout.places_of(list(sums))), columns)
+    return [*(Entries(x, jnp.broadcast_to(amounts, x.shape)) for x in places), aside]
+
+
+def are_few(entries: Sequence[Entries], num_slots: int) -> bool:
+    """Whether visiting the entries' places is quicker than a pass over this many slots."""
+    count = sum(each.places.size for each in entries)
+    return scatters.is_known(count) and count < min(num_slots / _SLOTS_FOR_AN_ENTRY, 2**24)
+
+
+def joined(entries: Sequence[Entries]) -> Entries:
+    places = jnp.concatenate([each.places.ravel().astype(jnp.int32) for each in entries])
+    return Entries(places, jnp.concatenate([each.amounts.ravel() for each in entries]))
+
+
+def send_if_few(
+    entries: list[Entries], layout: Layout, axis_name: Hashable | None
+) -> tuple[list[Entries], Hashable | None]:
+    """Gives every device all the entries, if they are less than a histogram to send.
+
+    It also returns the axes over which a sum is still due.
+    """
+    devices = 1 if axis_name is None else lax.axis_size(axis_name)
+    count = devices * sum(each.places.size for each in entries)
+    is_split = axis_name is not None or dispatch.may_be_sharded(entries)
+    if not (is_split and scatters.is_known(count) and 2 * count < layout.size):
+        return entries, axis_name
+    wide = [each._replace(places=each.places.astype(jnp.int32)) for each in entries]
+    whole = joined(jax.tree.map(collectives.replicated, wide))
+    return [collectives.gather_by_sum(whole, axis_name)], None
