@@ -20,6 +20,9 @@ plugins:
       handlers:
         python:
           options:
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
             docstring_section_style: list
             heading_level: 3
             members_order: __all__

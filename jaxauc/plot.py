@@ -9,13 +9,13 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
 import jaxauc
 from jaxauc._src import extras
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.readers.reading import Readable, require_readable
 
 extras.require("matplotlib", extra="plot")
 
@@ -27,6 +27,7 @@ from jaxauc._src.plots.legends import CAPTIONS, add_legend, curves_on, square_ax
 
 __all__ = ["calibration", "det", "pr", "roc"]
 
+Parameters = ParamSpec("Parameters")
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 1}
 # The normal distribution, as a table from which to interpolate either way.
 _DEVIATES = np.linspace(-6, 6, 2401)
@@ -34,6 +35,19 @@ _RATES = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in _DEVIATES])
 _DET_TICKS = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95
 
 
+def _of_models(plot: Callable[Parameters, Axes]) -> Callable[Parameters, Axes]:
+    """Tells someone who gives a plot arrays what to call, before Python counts the arguments."""
+
+    @functools.wraps(plot)
+    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Axes:
+        if len(arguments) > 1:
+            require_readable("A plot", arguments[0])
+        return plot(*arguments, **options)
+
+    return checked
+
+
+@_of_models
 def roc(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
     """Draws ROC curves, with the AUC of each. `ax.set_xscale("log")` shows low rates.
 
@@ -58,6 +72,7 @@ def roc(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
     return add_legend(ax, "lower right")
 
 
+@_of_models
 def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
     """Draws precision-recall curves, with the PR area and the average precision of each.
 
@@ -89,6 +104,7 @@ def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -
     return add_legend(ax, "best")
 
 
+@_of_models
 def det(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -> Axes:
     """Draws detection error trade-off curves, with the equal error rate of each.
 
@@ -116,6 +132,7 @@ def det(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
     return add_legend(ax, "upper right")
 
 
+@_of_models
 def calibration(
     x: Models,
     *,

@@ -121,8 +121,11 @@ def test_bad_input():
     nan_because("one row or cluster", bootstrap, jaxauc.compute, Y, S, clusters=[7] * 4)
     nan_because("over a fifth", bootstrap, jaxauc.compute, np.arange(300) == 9, SCORES)
     assert np.isfinite(bootstrap(jaxauc.compute, np.arange(300) < 3, SCORES)).all()
-    with pytest.raises(TypeError, match="is a reader"):
-        bootstrap(Y, S, None)
+    for reader in Y, jaxauc.roc_auc_score:
+        with pytest.raises(TypeError, match="A reader is a function"):
+            bootstrap(reader, Y, S)
+    with pytest.raises(TypeError, match=r"jax\.random\.key\(0\)"):
+        bootstrap(jaxauc.compute, Y, S, key=0)
     with pytest.raises(ValueError, match="integer ids"):
         bootstrap(jaxauc.compute, Y, S, clusters=S)
     with pytest.raises(ValueError, match="num_samples"):

@@ -122,3 +122,5 @@ def test_names_of_slices_and_labels():
         jaxauc.plot.roc(state, names=["click", "buy"])
     with pytest.raises(TypeError, match="takes a state"):
         jaxauc.plot.roc(S)
+    with pytest.raises(TypeError, match=r"exact\(labels, scores\)"):
+        jaxauc.plot.roc(Y, S)

@@ -14,7 +14,7 @@ from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike, as_float32
-from jaxauc._src.readers import areas
+from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats
 from jaxauc._src.state.state import State
 
@@ -30,10 +30,7 @@ def reader_of(
     )
     if reader is None:
         return area
-    if not callable(reader):
-        raise TypeError(
-            f"reader must be a function of a state, such as `jaxauc.compute`; got {reader!r}."
-        )
+    reading.require_reader(reader)
     if (area.curve, average) != ("ROC", "macro") or not summation_method.endswith("interpolation"):
         raise ValueError(
             "curve, summation_method and average do not apply to a reader. Give it its own, as in "

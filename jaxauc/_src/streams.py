@@ -149,8 +149,8 @@ def decay(state: State, factor: ArrayLike) -> State:
     """Scales the weight of every row seen so far, for a running AUC or log loss that forgets.
 
     Called once a step, it remembers about `1 / (1 - factor)` steps. An invalid row is forgotten
-    after seven times as many. A class whose weight falls under 2**-100 is emptied, and with it the
-    whole state if that is under 2**-64.
+    after seven times as many. A class whose weight falls under `2**-100` is emptied, and with it
+    the whole state if that is under `2**-64`.
 
     Args:
       state: The state so far.

@@ -106,7 +106,12 @@ class Source(Protocol):
 
 
 class Interval(NamedTuple):
-    """The two ends of an interval."""
+    """The two ends of an interval.
+
+    Attributes:
+      lower: The lower end.
+      upper: The upper end.
+    """
 
     lower: jax.Array
     upper: jax.Array

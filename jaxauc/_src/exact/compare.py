@@ -29,9 +29,13 @@ TOO_FEW_ROWS = "a variance needs more than one row of each class"
 
 
 class Comparison(NamedTuple):
-    """The ROC AUC of model a less that of model b, its interval, and a two-sided test against 0.
+    """The result of DeLong's paired test.
 
-    Outside jit the p-value is a NumPy float64.
+    Attributes:
+      difference: The ROC AUC of model a less that of model b.
+      interval: That of the difference.
+      z: The difference over its standard error.
+      p_value: Of a two-sided test against 0. Outside jit it is a NumPy float64.
     """
 
     difference: jax.Array

@@ -63,7 +63,7 @@ class Cause(enum.IntEnum):
     SCORE_RANGE = (
         6,
         "rows have a score outside [0, 1]",
-        "for logits, leave out `num_thresholds=`, or give log loss `from_logits=True`",
+        "for logits, give a log loss `from_logits=True`, and an AUC no `num_thresholds=`",
     )
     DECAY_FACTOR = 7, "calls of `decay` had a factor outside [0, 1]", "they scaled nothing"
     LOST = 8, "rows were lost from a buffer", "`check` of the buffer says why"

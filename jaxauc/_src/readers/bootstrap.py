@@ -32,6 +32,7 @@ from jaxauc._src.numerics.backends import (
     widest_float,
 )
 from jaxauc._src.numerics.scans import count_before, number_runs
+from jaxauc._src.readers import reading
 from jaxauc._src.tally import Interval
 
 # The host draws about this many units at a time.
@@ -111,11 +112,9 @@ def bootstrap(
       >>> print("{:.2f} to {:.2f}".format(*ends))
       0.89 to 0.94
     """
-    if not callable(reader):
-        raise TypeError(
-            "The first argument of bootstrap is a reader, such as `jaxauc.compute`; got "
-            f"{type(reader).__name__}."
-        )
+    reading.require_reader(reader)
+    if isinstance(key, int):
+        raise TypeError(f"key must be a JAX random key; got {key}. Pass `jax.random.key({key})`.")
     num_samples = options.whole_number("num_samples", num_samples, least=2)
     level = options.fraction("level", level, exclude=(0, 1))
     inputs = inputs_of(as_array, labels, scores, weights, mask)

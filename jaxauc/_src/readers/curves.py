@@ -17,7 +17,13 @@ from jaxauc._src.tally import Source, Tally
 
 
 class RocCurve(NamedTuple):
-    """Points of the ROC curve, with thresholds descending."""
+    """Points of the ROC curve, with thresholds descending.
+
+    Attributes:
+      fpr: The false positive rates.
+      tpr: The true positive rates.
+      thresholds: They start at +inf.
+    """
 
     fpr: Array
     tpr: Array
@@ -25,7 +31,13 @@ class RocCurve(NamedTuple):
 
 
 class PrCurve(NamedTuple):
-    """Points of the precision-recall curve, with thresholds descending."""
+    """Points of the precision-recall curve, with thresholds descending.
+
+    Attributes:
+      precision: It is 1 where no row is predicted positive.
+      recall: The true positive rates.
+      thresholds: They start at +inf.
+    """
 
     precision: Array
     recall: Array
@@ -49,8 +61,8 @@ def confusion(
 
     Returns:
       Arrays with the shape of `thresholds`, after any slice and label axes. They include
-      the thresholds that were used. Counts are float32, and so are rounded past 2**24, except that
-      a buffer or an exact result gives float64 NumPy arrays outside `jit`.
+      the thresholds that were used. Counts are float32, and so are rounded past `2**24`, except
+      that a buffer or an exact result gives float64 NumPy arrays outside `jit`.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])

@@ -14,7 +14,7 @@ from jaxauc._src.state.spec import Sums
 def require_losses(sums: Sums) -> Losses:
     if not isinstance(sums, Losses):
         raise ValueError(
-            f"Expected a state from `jaxauc.log_loss.init`; got one of {sums.spec.setting}."
+            f"Expected a state from `jaxauc.log_loss.init`; got an AUC state ({sums.spec.setting})."
         )
     return sums
 

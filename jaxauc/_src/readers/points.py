@@ -42,7 +42,15 @@ def _f1(tp: Array, fp: Array, fn: Array) -> Array:
 
 
 class Confusion(NamedTuple):
-    """True and false positives and negatives, by weight, when `score >= threshold` is positive."""
+    """True and false positives and negatives, by weight, when `score >= threshold` is positive.
+
+    Attributes:
+      thresholds: Those at which the rows were counted.
+      tp: Positives at or above the threshold.
+      fp: Negatives at or above it.
+      tn: Negatives below it.
+      fn: Positives below it.
+    """
 
     thresholds: Array
     tp: Array
@@ -57,7 +65,7 @@ class Confusion(NamedTuple):
 
     @property
     def recall(self) -> Array:
-        """Another name for `tpr`, as is sensitivity."""
+        """The same as `tpr`. Medicine calls it sensitivity."""
         return self.tpr
 
     @property

@@ -5,6 +5,7 @@ have the labels first, and leaves invalid rows, averages and the user's axes to 
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -51,6 +52,18 @@ def require_readable(who: str, x: object) -> None:
             "`jaxauc.average_precision_score(labels, scores)`, or pass "
             "`jaxauc.exact(labels, scores)` to any reader."
         )
+
+
+def require_reader(reader: Any) -> None:
+    try:
+        inspect.signature(reader).bind(None)
+    except TypeError:
+        name = getattr(reader, "__name__", type(reader).__name__)
+        raise TypeError(
+            "A reader is a function of a state or an exact result alone, such as `jaxauc.compute` "
+            f"or `jaxauc.average_precision`; got {name}. Fix any other arguments with "
+            "`functools.partial`."
+        ) from None
 
 
 def sorted_once(x: Readable) -> State | Exact:

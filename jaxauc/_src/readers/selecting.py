@@ -9,7 +9,6 @@ import numpy as np
 from jaxauc._src.exact import buffer
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch, limbs
 from jaxauc._src.numerics.backends import Array, ArrayLike
@@ -69,7 +68,7 @@ def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | Non
         return None
     if size is None:
         raise ValueError(f"select({name}=...) needs something that was made with `num_{name}s=`.")
-    number = as_array(name, value)
+    number = value if isinstance(value, jax.Array) else np.asarray(value)
     is_whole = number.ndim == 0 and number.dtype.kind in "iu"
     if not is_whole or not (dispatch.is_traced(number) or 0 <= dispatch.to_host(number) < size):
         raise ValueError(f"{name} must be an integer from 0 to {size - 1}; got {value!r}.")

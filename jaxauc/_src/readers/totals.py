@@ -14,7 +14,13 @@ from jaxauc._src.state.state import State, unpack
 
 
 class Totals(NamedTuple):
-    """The weight of the valid rows of each class, and the number of invalid rows."""
+    """What has been counted.
+
+    Attributes:
+      positives: The weight of the valid positives.
+      negatives: That of the valid negatives.
+      invalid: The number of invalid rows.
+    """
 
     positives: jax.Array
     negatives: jax.Array
