@@ -37,7 +37,9 @@ def by_definition(labels, chances, weights=None, num_bins=10):
 def test_equals_scikit_learn(source):
     labels, z = binormal(300)
     scores = np.float32(sigmoid(2 * z).round(2))  # Many lie on an edge.
-    observed, predicted = calibration.calibration_curve(labels, scores, n_bins=10)
+    observed, predicted = calibration.calibration_curve(
+        labels, scores, n_bins=10, strategy="uniform"
+    )
     result = jaxauc.calibration(source(labels, scores))
     close(result[:2], [predicted, observed])
     close(result.brier, metrics.brier_score_loss(labels, scores))

@@ -72,9 +72,9 @@ def intervals_and_calibration():
         batch = rows(size)
 
         def peer(batch=batch):
-            return calibration.calibration_curve(*batch, n_bins=10), metrics.brier_score_loss(
-                *batch
-            )
+            return calibration.calibration_curve(
+                *batch, n_bins=10, strategy="uniform"
+            ), metrics.brier_score_loss(*batch)
 
         sources = {
             "`exact`": jaxauc.exact,
