@@ -108,8 +108,7 @@ def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
     """`jax.vmap` of a function, or on the host a loop."""
     if isinstance(arrays[0], jax.Array):
         return jax.vmap(function)(*arrays)
-    results = [function(*rows) for rows in zip(*arrays, strict=True)]
-    return jax.tree.map(lambda *values: np.stack(values), *results)
+    return each_in_turn(lambda rows: function(*rows), arrays)
 
 
 def each_in_turn(function: Callable[[Any], Any], tree: Any, *, at_once: int | None = None) -> Any:

@@ -83,8 +83,9 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
     result, _ = reading.evaluate(_calibration, x, from_logits=bool(from_logits), num_bins=num_bins)
 
     def cause() -> str:
-        otherwise = _OUTSIDE if causes.holds_nan(result.ece) else reading.explain(x)
-        return reading.explain(x, needs_both_classes=False) or otherwise
+        if found := reading.explain(x, needs_both_classes=False):
+            return found
+        return _OUTSIDE if causes.holds_nan(result.ece) else reading.explain(x)
 
     causes.warn_if_nan((result.ece, result.ratio), cause)
     return dispatch.to_device(result)
