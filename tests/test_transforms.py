@@ -119,39 +119,48 @@ def lowered(platform, function, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
 
 
-def leaves_the_device_or_branches(text):
+def loops_or_leaves_the_device(text):
+    return re.search(r"callback|stablehlo\.(while|infeed|outfeed|send|recv)", text)
+
+
+def branches(text):
     # `platform_dependent` leaves a `case` of one branch, and one among constants that selects it.
     constant = (
         r"\s*\S+ = stablehlo.constant \S+ : tensor<i32>\s+stablehlo.return \S+ : tensor<i32>\s*"
     )
-    branches = "}, {" in re.sub(rf"\({{{constant}(}}, {{{constant})*}}\)", "", text)
-    return branches or re.search(r"callback|stablehlo\.(while|if|infeed|outfeed|send|recv)", text)
+    return "stablehlo.if" in text or "}, {" in re.sub(
+        rf"\({{{constant}(}}, {{{constant})*}}\)", "", text
+    )
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("finds", "function"),
     [
-        lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x),
-        lambda x: jax.lax.while_loop(lambda x: x < 9, jnp.exp, x),
-        lambda x: jax.pure_callback(np.sin, x, x),
+        (branches, lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x)),
+        (loops_or_leaves_the_device, lambda x: jax.lax.while_loop(lambda x: x < 9, jnp.exp, x)),
+        (loops_or_leaves_the_device, lambda x: jax.pure_callback(np.sin, x, x)),
     ],
 )
-def test_the_search_of_a_program_finds_a_branch_a_loop_and_a_callback(function):
-    assert leaves_the_device_or_branches(lowered("cpu", function, np.float32(1)))
+def test_the_search_of_a_program_finds_a_branch_a_loop_and_a_callback(finds, function):
+    assert finds(lowered("cpu", function, np.float32(1)))
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("options", [{}, {"num_thresholds": 200}, {"thresholds": [0.1, 0.7]}])
 @weightings
-def test_lowers_for_accelerators_with_no_callback_branch_or_loop(platform, options, weights):
+def test_lowers_for_accelerators_with_no_callback_or_loop(platform, options, weights):
     def step(state, *rows):
-        state = jaxauc.update(state, *rows)
         loss = log_loss.update(log_loss.init(), *rows)
-        return state, jaxauc.compute(state), loss, jaxauc.compute(jaxauc.exact(*rows))
+        return jaxauc.update(state, *rows), loss, jaxauc.compute(jaxauc.exact(*rows))
 
     text = lowered(platform, step, jaxauc.init(**options), LABELS, SCORES, weights)
-    assert not leaves_the_device_or_branches(text)
+    assert not loops_or_leaves_the_device(text) and not branches(text)
     assert ("f64" in text) == (platform == "cuda")
+    if weights is None:
+        text = lowered(platform, jaxauc.compute, jaxauc.init(**options))
+        assert not loops_or_leaves_the_device(text)
+        # Only the default grid has a short way, for smooth scores.
+        assert branches(text) == (not options)
 
 
 @pytest.mark.parametrize(

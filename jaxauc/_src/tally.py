@@ -17,6 +17,7 @@ class Interior(NamedTuple):
     Attributes:
       tied: The chance that two rows of the bin have the same score.
       lean: The chance that a positive of the bin is above a negative, less that of the reverse.
+        It is a scalar 0 if no bin leans.
       doubt: The share of the bin that is too crowded for the estimate to place.
       row_weights: The rough weight of one positive and of one negative of the bin.
       weights_vary: Whether they do among the positives and the negatives, each as `(labels, 1)`.
@@ -24,7 +25,7 @@ class Interior(NamedTuple):
     """
 
     tied: Array
-    lean: Array
+    lean: Array | float
     doubt: Array
     row_weights: tuple[Array, Array]
     weights_vary: tuple[Array, Array]
@@ -33,6 +34,10 @@ class Interior(NamedTuple):
 
 class Places(Protocol):
     """What an estimate knows of the scores within bins, and works out only if it is asked."""
+
+    @property
+    def most_bins(self) -> int:
+        """The length of a tally that has room for divided bins."""
 
     def tie_reaches(self, scores: Array, strictly: Array | bool = False) -> Array:
         """Whether a tie in the bin of each of n scores would be that high, as `(labels, n)`."""

@@ -82,9 +82,13 @@ class Cells:
             np.int32
         )
 
-    def line(self, pool: jax.Array) -> jax.Array:
-        """A pool's value for each cell, from the top score down. Unused slots pad the end."""
-        pool = fusion_barrier(pool, before_gather=True)
+    def line(self, pool: jax.Array, *, is_cheap: bool = False) -> jax.Array:
+        """A pool's value for each cell, from the top score down. Unused slots pad the end.
+
+        Unless it `is_cheap`, the pool is worked out first: a CPU would do so one cell at a time.
+        """
+        if not is_cheap:
+            pool = fusion_barrier(pool, before_gather=True)
         if not self.divided.size:
             return pool[:, ::-1]
         return jnp.take_along_axis(pool, self._places, 1, mode="clip", wrap_negative_indices=False)

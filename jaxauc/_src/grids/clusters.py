@@ -18,7 +18,9 @@ from jax import lax
 
 from jaxauc._src.grids import ties
 from jaxauc._src.grids.cells import Cells, both_classes, with_ends
+from jaxauc._src.grids.glance import REACH
 from jaxauc._src.numerics.backends import Array, matmul, ratio, repeat
+from jaxauc._src.numerics.dispatch import if_needed
 from jaxauc._src.numerics.scans import first_true
 
 # The bumps are fitted to this many groups of parts. In a group, a bump has the shape of the row.
@@ -49,17 +51,31 @@ class _Problem(NamedTuple):
         return _einsum("lst,lctp->lcsp", self.same_row, mass)
 
 
-def shares(cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evidence) -> jax.Array:
-    """The share of each divided bin that lies in each of its parts."""
+def shares(
+    cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evidence, is_shared: jax.Array
+) -> jax.Array:
+    """The share of each divided bin that lies in each of its parts, if its row `is_shared`."""
     chex.assert_shape(row, (len(coarse), 2, cells.divided.shape[1], cells.geometry.num_parts))
-    beside = jnp.unstack(cells.around_bins(coarse, (-4, -1, 0, 1, 4))[..., None], axis=3)
+    spike = _spike(cells, row, cells.of_bins(coarse)[..., None], evidence)
+    is_tie = spike.any(-1, keepdims=True)
+    fitted = if_needed(
+        (is_shared & ~is_tie).any(),
+        lambda: _fitted(cells, coarse, row, spike, is_tie),
+        lambda: jnp.zeros_like(row),
+    )
+    return jnp.where(is_tie, spike.astype(jnp.float32), fitted)
+
+
+def _fitted(
+    cells: Cells, coarse: jax.Array, row: jax.Array, spike: jax.Array, is_tie: jax.Array
+) -> jax.Array:
+    """The shares of the bins that are no ties."""
+    beside = jnp.unstack(cells.around_bins(coarse, (-REACH, -1, 0, 1, REACH))[..., None], axis=3)
     far_below, below, own, above, far_above = beside
     distance = cells.divided[:, None] - cells.divided[..., None]
     same_row = (distance % cells.geometry.residues == 0).astype(jnp.float32)
     of_row = row.sum(-1, keepdims=True)
 
-    spike = _spike(cells, row, own, evidence)
-    is_tie = spike.any(-1, keepdims=True)
     floor = jnp.minimum(jnp.minimum(far_below, far_above), own)
     # A smooth bin is one wide bump, so that it takes the shape of its row.
     floor = jnp.where(is_tie | (both_classes(own - 2.01 * floor) < 0)[:, None], 0, floor)
@@ -87,8 +103,7 @@ def shares(cells: Cells, coarse: jax.Array, row: jax.Array, evidence: ties.Evide
     of_groups = ratio(bumps, groups + 1e-9) * (_rises(others, groups, 2) + 1e-9)
     in_parts = (row + 1e-9) * (_rises(others, row, 0) + 1e-9)
     bumps = _scaled_to(problem.own, jnp.repeat(of_groups, row.shape[-1] // _GROUPS, -1) * in_parts)
-    fitted = bumps + floor / row.shape[-1]
-    return jnp.where(is_tie, spike.astype(jnp.float32), _scaled_to(1, fitted))
+    return _scaled_to(1, bumps + floor / row.shape[-1])
 
 
 def _rises(flat: jax.Array, row: jax.Array, deviations: float) -> jax.Array:

@@ -20,15 +20,9 @@ from jaxauc._src.tally import Split, Tally
 
 @dataclasses.dataclass(frozen=True)
 class DefaultGrid(Geometry):
-    """A geometry under its name.
-
-    Attributes:
-      resolution: The name.
-      estimated_bins: How many bins the estimate may divide. It is no part of the stored format.
-    """
+    """A geometry under its name."""
 
     resolution: str
-    estimated_bins: int
     needs_unit_interval: ClassVar[bool] = False
 
     @property

@@ -1,8 +1,9 @@
 """The default grid's one estimate of where its rows lie, which every reader takes.
 
-1. `survey` picks the bins that fill their fine row, or stand out from their neighbours.
-2. Their rows divide them into parts. Where a row is shared, `clusters` shares it out.
-3. Each cell is judged to be a tie, or spread over its width. In a spread cell, the odds in the
+1. `glance` tells smooth scores, whose bins are neither divided nor lean.
+2. For others, `survey` picks the bins that fill their fine row, or stand out from their neighbours.
+3. Their rows divide them into parts. Where a row is shared, `clusters` shares it out.
+4. Each cell is judged to be a tie, or spread over its width. In a spread cell, the odds in the
    cells beside it say how far the positives lean to the top.
 
 Each step is compiled once for all readers. The shapes and names are those of `survey`.
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 from jaxauc._src.grids import clusters, ties
 from jaxauc._src.grids.cells import Cells, with_ends
 from jaxauc._src.grids.geometry import Geometry
+from jaxauc._src.grids.glance import Glance
 from jaxauc._src.grids.places import Places
 from jaxauc._src.grids.survey import Division, Survey, choose
 from jaxauc._src.numerics.backends import ratio
@@ -35,47 +37,47 @@ class Estimate(NamedTuple):
         return Tally(self.places.cells.thresholds(self.positives + self.negatives), *self)
 
 
-def estimate(geometry: Geometry, survey: Survey, slots: int) -> Estimate:
-    """The estimate that divides up to `slots` bins of each label."""
-    if slots:
-        division = _choose(survey, geometry=geometry, slots=slots)
-        cells = division.cells
-        parts = if_needed(
-            division.any_shared, lambda: _share_out(survey, division), lambda: division.row
-        )
-    else:
-        cells, parts = _undivided(survey, geometry=geometry)
-    places = Places(cells, survey.coarse, survey.fine, survey.evidence, parts)
-    return Estimate(*_judge_cells(survey, cells, parts), places)
+def estimate(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
+    """The estimate of any scores."""
+    division = _choose(glance, survey, geometry=geometry)
+    parts = if_needed(
+        division.any_shared, lambda: _share_out(glance, survey, division), lambda: division.row
+    )
+    return _of_cells(glance, survey, division.cells, parts)
+
+
+def estimate_of_smooth(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
+    """The same if every label is smooth, with no room for divided bins."""
+    cells = Cells(geometry, jnp.zeros((len(survey.fine), 0), jnp.int32))
+    found = _of_cells(glance, survey, cells, survey.fine[:, :, :0])
+    return found._replace(interior=found.interior._replace(lean=0.0))
+
+
+def _of_cells(glance: Glance, survey: Survey, cells: Cells, parts: jax.Array) -> Estimate:
+    places = Places(cells, glance.coarse, survey.fine, survey.evidence, parts)
+    return Estimate(*_judge_cells(glance, survey, cells, parts), places)
 
 
 @compiled
-def _choose(survey: Survey, *, geometry: Geometry, slots: int) -> Division:
-    return choose(geometry, survey, slots)
+def _choose(glance: Glance, survey: Survey, *, geometry: Geometry) -> Division:
+    return choose(geometry, glance, survey, geometry.estimated_bins)
 
 
 @compiled
-def _undivided(survey: Survey, *, geometry: Geometry) -> tuple[Cells, jax.Array]:
-    return Cells(geometry, jnp.zeros((len(survey.fine), 0), jnp.int32)), survey.fine[:, :, :0]
-
-
-@compiled
-def _share_out(survey: Survey, division: Division) -> jax.Array:
+def _share_out(glance: Glance, survey: Survey, division: Division) -> jax.Array:
     """The mass in each part of the divided bins, as `(labels, 2, slots, parts)`."""
-    cells, unit = division.cells, survey.unit
+    cells, coarse, unit = division.cells, glance.coarse, survey.unit
     shares = clusters.shares(
-        cells, survey.coarse / unit, division.row / unit[..., None], survey.evidence
+        cells, coarse / unit, division.row / unit[..., None], survey.evidence, division.is_shared
     )
-    return jnp.where(
-        division.is_shared, cells.of_bins(survey.coarse)[..., None] * shares, division.row
-    )
+    return jnp.where(division.is_shared, cells.of_bins(coarse)[..., None] * shares, division.row)
 
 
 @compiled
 def _judge_cells(
-    survey: Survey, cells: Cells, parts: jax.Array
+    glance: Glance, survey: Survey, cells: Cells, parts: jax.Array
 ) -> tuple[jax.Array, jax.Array, Interior]:
-    coarse, unit = survey.coarse, survey.unit
+    coarse, unit = glance.coarse, survey.unit
     negatives, positives = jnp.unstack(
         cells.pool(coarse, _with_neighbours(cells, coarse, parts)), axis=1
     )
@@ -87,13 +89,13 @@ def _judge_cells(
     one_positive = jnp.where(is_sparse, 6 * unit[:, 1], unit[:, 1])
     interior = Interior(
         tied=cells.line(tied),
-        lean=cells.line((1 - tied) * _lean(p, n)),
+        lean=cells.line(jnp.where(glance.is_smooth[:, None], 0, (1 - tied) * _lean(p, n))),
         doubt=cells.line(doubt),
         row_weights=(cells.line(one_positive), unit[:, 0]),
         weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),
         are_whole=((coarse - jnp.floor(coarse)).max((1, 2)) == 0)[:, None],
     )
-    return cells.line(positives), cells.line(negatives), interior
+    return cells.line(positives, is_cheap=True), cells.line(negatives, is_cheap=True), interior
 
 
 def _shifted(padded: jax.Array, offset: int) -> jax.Array:

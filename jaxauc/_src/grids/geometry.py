@@ -18,13 +18,18 @@ from jaxauc._src.numerics.backends import Array, ordinal
 
 @dataclasses.dataclass(frozen=True)
 class Geometry:
-    """A key, and the number of rows in the fine table.
+    """The sizes of one resolution.
 
-    That number is odd, so that scores an octave apart, such as 0.2 and 0.4, do not share a row.
+    Attributes:
+      key: Its key.
+      residues: The number of rows in the fine table. It is odd, so that scores an octave apart,
+        such as 0.2 and 0.4, do not share a row.
+      estimated_bins: How many bins the estimate may divide. It is no part of the stored format.
     """
 
     key: Key
     residues: int
+    estimated_bins: int
 
     def __post_init__(self) -> None:
         every_bin = np.arange(self.key.bins, dtype=np.uint32)

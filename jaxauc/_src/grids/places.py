@@ -23,6 +23,11 @@ class Places:
     evidence: ties.Evidence
     parts: jax.Array
 
+    @property
+    def most_bins(self) -> int:
+        geometry = self.cells.geometry
+        return geometry.num_bins + geometry.estimated_bins * geometry.num_parts
+
     def tie_reaches(self, scores: Array, strictly: Array | bool = False) -> jax.Array:
         """If the cell of each score were one tie, whether that tie would be at least as high.
 

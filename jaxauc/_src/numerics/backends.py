@@ -89,6 +89,17 @@ def ratio(part: Array, whole: Array) -> Array:
     return part / namespace(part, whole).where(part == 0, 1, whole)
 
 
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """`Σ weights * values` along the last axis.
+
+    On a CPU, JAX 0.10 takes ten times as long if the sum follows the product directly.
+    """
+    products = weights * values
+    return (jnp.where(weights == 0, 0, products) if namespace(products) is jnp else products).sum(
+        -1
+    )
+
+
 def matmul(x: Array, matrix: Array) -> Array:
     """`x @ matrix` in the full precision of `x`, which is not an accelerator's default."""
     if isinstance(x, np.ndarray):

@@ -91,9 +91,7 @@ def if_needed(
     # Inside `shard_map`, JAX cannot `vmap` a `cond`.
     if under_manual_axes():
         return always_right()
-    # To branch, an accelerator would have to wait for the host.
-    on_cpu = functools.partial(jax.lax.cond, is_needed, always_right, shortcut)
-    return jax.lax.platform_dependent(cpu=on_cpu, default=always_right)
+    return jax.lax.cond(is_needed, always_right, shortcut)
 
 
 def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> Function:

@@ -16,8 +16,8 @@ from jaxauc._src.numerics.backends import (
 )
 from jaxauc._src.numerics.scatters import fusion_barrier, is_known
 
-_BLOCK = 16
-_EARLIER = np.triu(np.ones((_BLOCK, _BLOCK)), 1)
+_BLOCK, _SHORT = 16, 72
+_EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)
 
 
 def sum_before(x: Array) -> Array:
@@ -30,12 +30,13 @@ def sum_before(x: Array) -> Array:
     if prefers_cumsum(x):
         running = xp.cumulative_sum(x, axis=-1, dtype=widest_float(x), include_initial=True)
         return running[..., :-1].astype(x.dtype, copy=False)
+    if length <= _SHORT:
+        return matmul(x, _EARLIER[:length, :length])
     padded = length + -length % _BLOCK
     blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
     blocks = blocks.reshape(*outer, padded // _BLOCK, _BLOCK)
-    within = matmul(blocks, _EARLIER)
-    if length > _BLOCK:
-        within += sum_before(within[..., -1] + blocks[..., -1])[..., None]
+    within = matmul(blocks, _EARLIER[:_BLOCK, :_BLOCK])
+    within += sum_before(within[..., -1] + blocks[..., -1])[..., None]
     return within.reshape(*outer, padded)[..., :length]
 
 

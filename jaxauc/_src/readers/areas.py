@@ -10,7 +10,14 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
-from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    may_be_true,
+    namespace,
+    ratio,
+    weighted_sum,
+)
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
@@ -111,7 +118,7 @@ def over_positives(tally: Tally, values: Array) -> Array:
         # Scaled by a power of two, so that products of tiny weights do not underflow.
         scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
         positives, total = positives * scale, total * scale
-    return ratio((positives * values).sum(-1), total[:, 0]).clip(0, 1)
+    return ratio(weighted_sum(positives, values), total[:, 0]).clip(0, 1)
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:

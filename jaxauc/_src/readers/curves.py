@@ -10,7 +10,7 @@ from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, search_ro
 from jaxauc._src.numerics.scans import first_true, monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.halves import halved
+from jaxauc._src.readers.halves import at_full_length, halved
 from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
@@ -70,7 +70,7 @@ def confusion(
       [0.5, 2.0, 1.0, 1.0, 0.0]
     """
     if thresholds is None:
-        return reading.read(_everywhere, x, certain=certain, gives_every_bin=True)
+        return reading.read(_everywhere, x, certain=certain)
     thresholds = as_array("thresholds", thresholds)
     if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
@@ -79,7 +79,12 @@ def confusion(
 
 
 def _everywhere(source: Source, tally: Tally) -> Estimated:
-    return Estimated(points.at_every_bin(halved(tally, keep_whole=True)), crowding.of_pairs(tally))
+    counts = (at_full_length(tally, field) for field in _at_every_bin(tally))
+    return Estimated(Confusion(*counts), crowding.of_pairs(tally))
+
+
+def _at_every_bin(tally: Tally) -> Confusion:
+    return points.at_every_bin(halved(tally, keep_whole=True))
 
 
 def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated:
@@ -129,15 +134,13 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
     Returns:
       The points. Each array has any slice and label axes first.
     """
-    return reading.read(
-        _roc_curve, x, max_points=_checked(max_points), certain=certain, gives_every_bin=True
-    )
+    return reading.read(_roc_curve, x, max_points=_checked(max_points), certain=certain)
 
 
 def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts, margin = _everywhere(source, tally)
-    curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(RocCurve(*curve), margin)
+    counts = _at_every_bin(tally)
+    curve = _thinned(tally, _rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(RocCurve(*curve), crowding.of_pairs(tally))
 
 
 @reading.public
@@ -152,23 +155,25 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
     Returns:
       The points. Each array has any slice and label axes first.
     """
-    return reading.read(
-        _pr_curve, x, max_points=_checked(max_points), certain=certain, gives_every_bin=True
-    )
+    return reading.read(_pr_curve, x, max_points=_checked(max_points), certain=certain)
 
 
 def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts, margin = _everywhere(source, tally)
-    curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(PrCurve(*curve), margin)
+    counts = _at_every_bin(tally)
+    curve = _thinned(tally, counts.precision, _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(PrCurve(*curve), crowding.of_pairs(tally))
 
 
 def _checked(max_points: int | None) -> int | None:
     return None if max_points is None else whole_number("max_points", max_points, least=2)
 
 
-def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
+def _thinned(
+    tally: Tally, x: Array, y: Array, thresholds: Array, max_points: int | None
+) -> list[Array]:
     """The first points at or past even distances along each label's curve."""
+    if max_points is None or x.shape[1] <= max_points:
+        x, y, thresholds = (at_full_length(tally, field) for field in (x, y, thresholds))
     xp, length = namespace(x), x.shape[1]
     if max_points is None or length <= max_points:
         return [x, y, thresholds]

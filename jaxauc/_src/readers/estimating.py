@@ -1,7 +1,6 @@
 """Gives a reader the default grid's estimate, and skips the steps that the counts do not need.
 
-Smooth scores divide no bin, and their tally is half as long. Outside jit, each step is compiled
-once for all readers, and only if it is taken.
+Outside jit, each step for rough scores is compiled once for all readers, and only if it is taken.
 """
 
 import functools
@@ -13,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.grids.estimate import Estimate, estimate
+from jaxauc._src.grids.estimate import Estimate, estimate, estimate_of_smooth
+from jaxauc._src.grids.glance import Glance
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers.averaging import Measured
 from jaxauc._src.state.auc import Counts
@@ -21,69 +21,96 @@ from jaxauc._src.state.auc import Counts
 Measure: TypeAlias = Callable[[Counts, Estimate], Measured]
 
 # A CPU reads this many slots at a time, so that its scratch arrays need no fresh pages.
-BLOCK_SIZE = 2**19
+BLOCK_SIZE = 2**18
 
 
-def apply(measure: Measure, counts: Counts, *, keep_length: bool) -> Measured:
-    """With `keep_length`, the tally has room for divided bins whether or not there are any."""
+def apply(measure: Measure, counts: Counts) -> Measured:
     if not dispatch.can_fetch((measure, counts)):
-        return _traced(measure, counts, keep_length=keep_length)
-    read = functools.partial(_read, measure, keep_length=keep_length)
-    starts, size = _blocks(counts)
-    if len(starts) == 1 or not dispatch.is_on_one_cpu(counts):
-        return read(counts)
-    blocks = [read(_block(counts, dispatch.to_device(start), size=size)) for start in starts]
-    return _joined(counts, blocks)
+        return _traced(measure, counts)
+    is_large = counts.store[0].size > BLOCK_SIZE and dispatch.is_on_one_cpu(counts)
+    return (_in_blocks if is_large else _at_once)(measure, counts)
 
 
 @dispatch.compiled
-def _traced(measure: Measure, counts: Counts, *, keep_length: bool) -> Measured:
+def _traced(measure: Measure, counts: Counts) -> Measured:
     # Or XLA would spend seconds on folding what is read from a state that a function closes over.
     counts = lax.optimization_barrier(counts)
-    read = functools.partial(_read, measure, keep_length=keep_length)
-    starts, size = _blocks(counts)
-    if len(starts) == 1 or dispatch.may_be_sharded(counts):
-        return read(counts)
-
-    def by_block() -> Measured:
-        return _joined(
-            counts, lax.map(lambda start: read(_block(counts, start, size=size)), starts)
-        )
-
-    return lax.platform_dependent(cpu=by_block, default=lambda: read(counts))
+    if counts.store[0].size <= BLOCK_SIZE or dispatch.may_be_sharded(counts):
+        return _at_once(measure, counts)
+    return lax.platform_dependent(measure, counts, cpu=_in_blocks, default=_at_once)
 
 
-def _read(measure: Measure, counts: Counts, *, keep_length: bool) -> Measured:
-    survey, grid = counts.survey(), counts.default_grid
-
-    def with_slots(slots: int) -> Measured:
-        return measure(counts, estimate(grid, survey, slots))
-
-    if keep_length:
-        return with_slots(grid.estimated_bins)
+def _at_once(measure: Measure, counts: Counts) -> Measured:
+    glance = counts.glance()
     return dispatch.if_needed(
-        survey.may_divide, lambda: with_slots(grid.estimated_bins), lambda: with_slots(0)
+        _any_rough(glance),
+        lambda: _of_any(measure, counts, glance),
+        lambda: _of_smooth(measure, counts, glance),
     )
-
-
-def _blocks(counts: Counts) -> tuple[np.ndarray, int]:
-    """The first label of each block, and their one size. The last may overlap the one before."""
-    labels = len(counts.store[0])
-    size = -(-labels // -(-counts.store[0].size // BLOCK_SIZE))
-    return np.arange(0, labels, size, dtype=np.int32).clip(max=labels - size), size
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def _block(counts: Counts, start: jax.Array, *, size: int) -> Counts:
-    return jax.tree.map(lambda limb: lax.dynamic_slice_in_dim(limb, start, size), counts)
 
 
 @jax.jit
-def _joined(counts: Counts, blocks: list[Measured] | Measured) -> Measured:
-    """From a list of blocks, or from one stack of them."""
-    stack = jax.tree.map(lambda *x: jnp.stack(x), *blocks) if isinstance(blocks, list) else blocks
-    starts, size = _blocks(counts)
-    overlap = len(starts) * size - len(counts.store[0])
-    return jax.tree.map(
-        lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, overlap:]]), stack
+def _any_rough(glance: Glance) -> jax.Array:
+    return ~glance.is_smooth.all()
+
+
+def _of_any(measure: Measure, counts: Counts, glance: Glance) -> Measured:
+    return measure(counts, estimate(counts.default_grid, glance, counts.survey(glance)))
+
+
+@dispatch.compiled
+def _of_smooth(measure: Measure, counts: Counts, glance: Glance) -> Measured:
+    """Compiled as a whole, so that what the reader does not use is dropped."""
+    found = measure(counts, estimate_of_smooth(counts.default_grid, glance, counts.survey(glance)))
+    return found._replace(margin=jax.tree.map(jnp.zeros_like, found.margin))
+
+
+def _in_blocks(measure: Measure, counts: Counts) -> Measured:
+    """Reads every label as if it were smooth, and then the rough ones again."""
+    found, order, num_rough = _as_if_smooth(measure, counts)
+    size = _labels_in_block(counts)
+
+    def correct(turn: jax.Array | int, found: Measured) -> Measured:
+        labels, block = _take(counts, order, turn, size=size)
+        return _put(found, labels, _of_any(measure, block, block.glance()))
+
+    if dispatch.is_traced(num_rough):
+        return lax.fori_loop(0, -(-num_rough // size), correct, found)
+    for turn in range(-(-int(jax.device_get(num_rough)) // size)):
+        found = correct(dispatch.to_device(np.int32(turn)), found)
+    return found
+
+
+def _labels_in_block(counts: Counts) -> int:
+    return -(-len(counts.store[0]) // -(-counts.store[0].size // BLOCK_SIZE))
+
+
+@jax.jit
+def _as_if_smooth(measure: Measure, counts: Counts) -> tuple[Measured, jax.Array, jax.Array]:
+    """Also the labels' numbers with the rough ones first, and how many those are."""
+    num_labels, size = len(counts.store[0]), _labels_in_block(counts)
+
+    def read(start: jax.Array) -> tuple[Measured, jax.Array]:
+        block = jax.tree.map(lambda limb: lax.dynamic_slice_in_dim(limb, start, size), counts)
+        glance = block.glance()
+        return _of_smooth(measure, block, glance), glance.is_smooth
+
+    # The last block may overlap the one before.
+    stack = lax.map(read, np.arange(0, num_labels, size, dtype=np.int32))
+    found, is_smooth = jax.tree.map(
+        lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, -num_labels % size :]]), stack
     )
+    return found, jnp.argsort(is_smooth), (~is_smooth).sum()
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _take(
+    counts: Counts, order: jax.Array, turn: jax.Array, *, size: int
+) -> tuple[jax.Array, Counts]:
+    labels = lax.dynamic_slice_in_dim(order, turn * size, size)
+    return labels, jax.tree.map(lambda limb: limb[labels], counts)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put(whole: Measured, labels: jax.Array, part: Measured) -> Measured:
+    return jax.tree.map(lambda x, values: x.at[labels].set(values), whole, part)

@@ -1,6 +1,7 @@
 """Puts an estimate's lean into its bins, so that a curve through them has the estimated area."""
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.scans import running_max, sum_before
@@ -15,7 +16,7 @@ def halved(tally: Tally, *, keep_whole: bool) -> Tally:
     With `keep_whole`, masses that came from whole numbers are whole. A bin that does not lean stays
     in its lower half.
     """
-    if tally.interior is None:
+    if tally.interior is None or not np.ndim(tally.interior.lean):
         return tally
     interior, p, n = tally.interior, tally.positives, tally.negatives
     lean = interior.lean
@@ -41,11 +42,19 @@ def halved(tally: Tally, *, keep_whole: bool) -> Tally:
         _interleave(upper_n, n - upper_n),
         interior._replace(
             tied=_interleave(interior.tied, interior.tied),
-            lean=_interleave(0 * lean, 0 * lean),
+            lean=0.0,
             doubt=_interleave(interior.doubt, interior.doubt),
         ),
         tally.places,
     )
+
+
+def at_full_length(tally: Tally, curve: Array) -> Array:
+    """A value for each bin of a smooth tally, with the repeats that any other's halves have."""
+    if tally.places is None or curve.shape[1] == 2 * tally.places.most_bins:
+        return curve
+    twice = jnp.repeat(curve, 2, 1)
+    return jnp.pad(twice, [(0, 0), (1, 2 * tally.places.most_bins - twice.shape[1] - 1)], "edge")
 
 
 def _rounded(mass: Array) -> Array:

@@ -107,7 +107,6 @@ def evaluate(
     average: Mean = None,
     needs: Needs = "nothing",
     certain: bool = False,
-    gives_every_bin: bool = False,
     **options: Any,
 ) -> Estimated:
     """Calls a reader, and warns of nothing.
@@ -119,7 +118,6 @@ def evaluate(
       average: How to combine the labels.
       needs: Which classes a label must have, to have a value.
       certain: Give the reader a tally with no estimate.
-      gives_every_bin: The shape of the result depends on that of the tally.
       **options: Static keywords for the reader.
 
     Returns:
@@ -136,7 +134,7 @@ def evaluate(
     counted = run(_pooled, source) if average == "micro" and source.task.size > 1 else source
     measure = jax.tree_util.Partial(_bound(reader, tuple(options.items())), arguments)
     if isinstance(counted, Counts) and counted.has_estimate and not certain:
-        measured = estimating.apply(measure, counted, keep_length=gives_every_bin)
+        measured = estimating.apply(measure, counted)
     else:
         measured = measure(counted, None)
     return run(averaging.finish, source, measured, average=average, needs=needs)

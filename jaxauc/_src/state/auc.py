@@ -5,8 +5,10 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxauc._src.grids.default import DefaultGrid
+from jaxauc._src.grids.glance import Glance, glance
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.survey import Survey, survey
 from jaxauc._src.inputs.batch import Batch
@@ -80,38 +82,48 @@ class Counts(Sums):
         return self.spec.grid
 
     @compiled
-    def survey(self) -> Survey:
-        """The first step of the estimate."""
-        grid, tables = self.default_grid, self.spec.layout.tables
-        coarse, fine = grid.shaped(jax.tree.map(jnp.add, *map(tables, self.store)))
-        return survey(grid, coarse, fine, self._row_weight(coarse))
+    def glance(self) -> Glance:
+        return glance(self.default_grid, self._tables()[0], self._row_weight)
+
+    @compiled
+    def survey(self, glance: Glance) -> Survey:
+        return survey(self.default_grid, glance, self._tables()[1])
+
+    def _tables(self) -> tuple[jax.Array, jax.Array]:
+        """Those of the default grid. Each is added up apart, so that one can be read alone."""
+        tables = jax.tree.map(jnp.add, *map(self.spec.layout.tables, self.store))
+        return self.default_grid.shaped(tables)
 
     def row_weights(self) -> tuple[Array, Array]:
-        weight = self._row_weight(self.spec.layout.tables(self.slots)[0])
+        weight = self._row_weight(self._mass())
         return weight[:, 1:], weight[:, :1]
 
     def before_scaling(self) -> Limbs:
         """Rows of weight 1 are about to have another, so their weights must be recorded."""
         (front, back), layout = self.store, self.spec.layout
-        unrecorded = self._unrecorded(layout.tables(self.slots)[0])
-        return layout.with_every_weight_recorded(front, unrecorded), back
+        return layout.with_every_weight_recorded(front, self._unrecorded(self._mass())), back
 
-    def _unrecorded(self, table: jax.Array) -> jax.Array:
-        """The mass of the rows of weight 1, as `(labels, 2)`."""
-        mass = table.sum(-1)
+    def _mass(self) -> jax.Array:
+        """That of each class, as `(labels, 2)`."""
+        return self.spec.layout.tables(self.slots)[0].sum(-1)
+
+    def _unrecorded(self, mass: jax.Array) -> jax.Array:
+        """How much of that is in rows of weight 1."""
         rest = mass - self._by_class(WEIGHTS)
         # Any less is the rounding of the two sums, which would swamp the squares of small weights.
         return jnp.where(rest > 1e-4 * mass, rest, 0)
 
-    def _row_weight(self, table: jax.Array) -> jax.Array:
-        ones, squares = self._unrecorded(table), self._by_class(SQUARES)
+    def _row_weight(self, mass: jax.Array) -> jax.Array:
+        ones, squares = self._unrecorded(mass), self._by_class(SQUARES)
         mass = self._by_class(WEIGHTS) + ones
         weight = ratio(squares + ones, mass)
         capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
         return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
 
     def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
-        return jnp.stack([self.spec.layout.side_sum(self.slots, which) for which in sums], 1)
+        of_negatives, of_positives = (self.spec.layout.side_sum(self.slots, x) for x in sums)
+        # Unlike a stack, this is no kernel of its own.
+        return jnp.where(np.array([[False, True]]), of_positives[:, None], of_negatives[:, None])
 
     def snap(self, thresholds: Array) -> jax.Array:
         return self.spec.grid.snap(jnp.asarray(thresholds))
