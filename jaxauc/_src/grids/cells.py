@@ -24,6 +24,11 @@ def both_classes(mass: jax.Array) -> jax.Array:
     return mass[:, 0] + mass[:, 1]
 
 
+def by_class(of_negatives: jax.Array, of_positives: jax.Array) -> jax.Array:
+    """From a value of each class for each label, `(labels, 2)`. Unlike a stack, it is no kernel."""
+    return jnp.where(np.array([[False, True]]), of_positives[:, None], of_negatives[:, None])
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Cells:
@@ -120,7 +125,7 @@ class Cells:
         search = functools.partial(self.geometry.key.lowest_score, keys)
         # That is what the search gives for an unused slot.
         return jnp.asarray(
-            if_needed(self.used.any(), search, lambda: jnp.full(keys.shape, -np.inf, "float32"))
+            if_needed(self.used, search, lambda: jnp.full(keys.shape, -np.inf, "float32"))
         )
 
     def thresholds(self, mass: jax.Array) -> jax.Array:

@@ -59,7 +59,7 @@ def shares(
     spike = _spike(cells, row, cells.of_bins(coarse)[..., None], evidence)
     is_tie = spike.any(-1, keepdims=True)
     fitted = if_needed(
-        (is_shared & ~is_tie).any(),
+        is_shared & ~is_tie,
         lambda: _fitted(cells, coarse, row, spike, is_tie),
         lambda: jnp.zeros_like(row),
     )

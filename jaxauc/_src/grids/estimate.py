@@ -37,20 +37,29 @@ class Estimate(NamedTuple):
         return Tally(self.places.cells.thresholds(self.positives + self.negatives), *self)
 
 
-def estimate(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
+def divided(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
     """The estimate of any scores."""
     division = _choose(glance, survey, geometry=geometry)
     parts = if_needed(
-        division.any_shared, lambda: _share_out(glance, survey, division), lambda: division.row
+        division.is_shared, lambda: _share_out(glance, survey, division), lambda: division.row
     )
     return _of_cells(glance, survey, division.cells, parts)
 
 
-def estimate_of_smooth(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
-    """The same if every label is smooth, with no room for divided bins."""
-    cells = Cells(geometry, jnp.zeros((len(survey.fine), 0), jnp.int32))
-    found = _of_cells(glance, survey, cells, survey.fine[:, :, :0])
+def undivided(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
+    """The same if no label `divides`, with no room for parts, and so half as long."""
+    return _of_cells(glance, survey, *_no_parts(survey, geometry=geometry))
+
+
+def smooth(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
+    """The same if no label `leans` either."""
+    found = undivided(geometry, glance, survey)
     return found._replace(interior=found.interior._replace(lean=0.0))
+
+
+@compiled
+def _no_parts(survey: Survey, *, geometry: Geometry) -> tuple[Cells, jax.Array]:
+    return Cells(geometry, jnp.zeros((len(survey.fine), 0), jnp.int32)), survey.fine[:, :, :0]
 
 
 def _of_cells(glance: Glance, survey: Survey, cells: Cells, parts: jax.Array) -> Estimate:
@@ -89,7 +98,7 @@ def _judge_cells(
     one_positive = jnp.where(is_sparse, 6 * unit[:, 1], unit[:, 1])
     interior = Interior(
         tied=cells.line(tied),
-        lean=cells.line(jnp.where(glance.is_smooth[:, None], 0, (1 - tied) * _lean(p, n))),
+        lean=cells.line(jnp.where(glance.leans[:, None], (1 - tied) * _lean(p, n), 0)),
         doubt=cells.line(doubt),
         row_weights=(cells.line(one_positive), unit[:, 0]),
         weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),

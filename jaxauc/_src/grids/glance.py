@@ -1,7 +1,7 @@
-"""The first step of the estimate: whether the coarse table alone shows the scores to be smooth.
+"""The first step of the estimate: what the coarse table alone shows that it needs.
 
-Smooth scores have no bin that is worth dividing, and chance moves their bins more than they lean.
-They are read several times as fast as others. The shapes are those of `cells`.
+Most scores are smooth: no bin is worth dividing, and chance moves the bins more than they lean.
+Those are read several times as fast as others. The shapes are those of `cells`.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxauc._src.grids.cells import by_class
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.numerics.backends import Array, ratio
 
@@ -35,14 +36,16 @@ class Glance(NamedTuple):
       in_row: The mass in each row of the fine table, as `(labels, 2, residues)`.
       lightest: That of the lightest bin that has any, or infinity, as `(labels, 2, 1)`.
       row_weight: The recorded `Σw² / Σw` of each class, or 0, likewise.
-      is_smooth: Whether the scores are, as `(labels,)`.
+      divides: Whether any bin may be worth dividing, as `(labels,)`.
+      leans: Whether the scores are not smooth, likewise.
     """
 
     coarse: jax.Array
     in_row: jax.Array
     lightest: jax.Array
     row_weight: jax.Array
-    is_smooth: jax.Array
+    divides: jax.Array
+    leans: jax.Array
 
 
 def glance(
@@ -53,18 +56,16 @@ def glance(
     in_row = by_cycle.sum(2)
     total = in_row.sum(2)
     row_weight = row_weight_of(total)
-    heaviest, minus_lightest, prominence = _largest(_measures(coarse), (2,))
-    lightest = _mirrored(minus_lightest)
+    heaviest, lightest, prominence = _extremes(coarse)
     # The first release recorded no weights, so a record of 1 proves nothing.
     unit = jnp.maximum(jnp.where(jnp.abs(row_weight - 1) < 1e-3, 0, row_weight), lightest)
-    is_rough = _fills_with_several(by_cycle, in_row, unit) | _either(
-        prominence > _PROMINENT_ROWS * unit
-    )
-    is_rough |= _lean_matters(ratio(heaviest, total), ratio(unit, total))
-    return Glance(coarse, in_row, lightest[..., None], row_weight[..., None], ~is_rough)
+    stands_out = _either(prominence > _PROMINENT_ROWS * unit)
+    divides = stands_out | _fills_with_several(by_cycle, in_row, unit)
+    leans = divides | _lean_matters(ratio(heaviest, total), ratio(unit, total))
+    return Glance(coarse, in_row, lightest[..., None], row_weight[..., None], divides, leans)
 
 
-def _either(of_classes: jax.Array) -> jax.Array:
+def _either(of_classes: Array) -> Any:
     return of_classes[:, 0] | of_classes[:, 1]
 
 
@@ -80,12 +81,11 @@ def _lean_matters(share: Array, per_row: Array) -> jax.Array:
     return is_over_chance | _either(share - 2.5 * jnp.sqrt(share * per_row) > _WIDE_SHARE)
 
 
-def _fills_with_several(by_cycle: jax.Array, in_row: jax.Array, unit: jax.Array) -> jax.Array:
+def _fills_with_several(by_cycle: jax.Array, in_row: jax.Array, unit: jax.Array) -> Any:
     """Whether a bin of several scores fills its row. One with both classes is such a bin."""
     fills, (n, p) = fills_row(by_cycle, in_row), jnp.unstack(by_cycle, axis=1)
     masses = [jnp.where(fills, jnp.where((n > 0) & (p > 0), np.inf, x), 0) for x in (n, p)]
-    most_n, most_p = _largest(masses, (1, 2))
-    return (most_n > 1.5 * unit[:, 0]) | (most_p > 1.5 * unit[:, 1])
+    return _either(by_class(*_largest(masses, (1, 2))) > 1.5 * unit)
 
 
 def fills_row(by_cycle: jax.Array, in_row: jax.Array) -> jax.Array:
@@ -94,13 +94,17 @@ def fills_row(by_cycle: jax.Array, in_row: jax.Array) -> jax.Array:
     return fills[0] & fills[1]
 
 
-def _measures(coarse: jax.Array) -> list[jax.Array]:
-    below, own, above = (
-        coarse[..., : -2 * REACH],
-        coarse[..., REACH:-REACH],
-        coarse[..., 2 * REACH :],
-    )
-    return [own, jnp.where(own > 0, _mirrored(own), 0), own - 2 * jnp.maximum(below, above)]
+def _extremes(coarse: jax.Array) -> list[jax.Array]:
+    """Of each class, the heaviest bin, the lightest, and the most that one stands out by."""
+
+    def measures(mass: jax.Array) -> list[jax.Array]:
+        below, own, above = mass[:, : -2 * REACH], mass[:, REACH:-REACH], mass[:, 2 * REACH :]
+        return [own, jnp.where(own > 0, _mirrored(own), 0), own - 2 * jnp.maximum(below, above)]
+
+    # With an axis of classes, a CPU would wake a second thread.
+    largest = _largest(measures(coarse[:, 0]) + measures(coarse[:, 1]), (1,))
+    heaviest, mirrored, prominence = map(by_class, largest[:3], largest[3:])
+    return [heaviest, _mirrored(mirrored), prominence]
 
 
 def _mirrored(x: jax.Array) -> jax.Array:

@@ -40,13 +40,11 @@ class Division(NamedTuple):
       cells: Which they are.
       row: The fine row of each, as `(labels, 2, slots, parts)`.
       is_shared: Whether other bins lie in that row, as `(labels, 1, slots, 1)`.
-      any_shared: Whether any do.
     """
 
     cells: Cells
     row: jax.Array
     is_shared: jax.Array
-    any_shared: jax.Array
 
 
 def survey(geometry: Geometry, glance: Glance, fine: jax.Array) -> Survey:
@@ -64,11 +62,11 @@ def choose(geometry: Geometry, glance: Glance, survey: Survey, slots: int) -> Di
     rows = both_classes(coarse / survey.unit)
     padded = with_ends(rows, width=REACH)
     stands_out = rows > 2 * jnp.maximum(padded[:, : -2 * REACH], padded[:, 2 * REACH :]) + 20.5
-    worth = (fills | stands_out) & ~glance.is_smooth[:, None]
+    worth = (fills | stands_out) & glance.divides[:, None]
     shares, bins = lax.top_k(jnp.where(worth, both_classes(coarse / _total(glance)), 0), slots)
     cells = Cells.of(geometry, bins, shares > 0)
     is_shared = (cells.of_rows(in_row) > cells.of_bins(coarse)).any(1, keepdims=True)[..., None]
-    return Division(cells, cells.of_rows(survey.fine), is_shared, is_shared.any())
+    return Division(cells, cells.of_rows(survey.fine), is_shared)
 
 
 def _total(glance: Glance) -> jax.Array:

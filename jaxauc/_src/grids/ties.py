@@ -81,7 +81,7 @@ def _are_bfloat16(
         expected = jnp.zeros_like(fine_rows).at[:, slots].max(coarse_rows[:, bins]) > 0
         return fine_rows.sum(1, where=expected) > 0.99 * total
 
-    return if_needed(could_be.any(), by_occupied_bins, lambda: could_be)
+    return if_needed(could_be, by_occupied_bins, lambda: could_be)
 
 
 def shares(cells: Cells, evidence: Evidence, *, has_neighbours: jax.Array) -> jax.Array:

@@ -90,14 +90,9 @@ def ratio(part: Array, whole: Array) -> Array:
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:
-    """`Σ weights * values` along the last axis.
-
-    On a CPU, JAX 0.10 takes ten times as long if the sum follows the product directly.
-    """
+    """`Σ weights * values` along the last axis."""
     products = weights * values
-    return (jnp.where(weights == 0, 0, products) if namespace(products) is jnp else products).sum(
-        -1
-    )
+    return products.sum(-1) if isinstance(products, np.ndarray) else scatters.quick_sum(products)
 
 
 def matmul(x: Array, matrix: Array) -> Array:

@@ -85,13 +85,13 @@ def is_on_one_cpu(tree: object) -> bool:
 def if_needed(
     is_needed: jax.Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
 ) -> Result:
-    """`always_right()`, or where it is not needed and that saves time, `shortcut()`."""
+    """`always_right()`, or `shortcut()` if no entry of `is_needed` is true."""
     if not is_traced(is_needed):
-        return always_right() if jax.device_get(is_needed) else shortcut()
+        return always_right() if jax.device_get(is_needed).any() else shortcut()
     # Inside `shard_map`, JAX cannot `vmap` a `cond`.
     if under_manual_axes():
         return always_right()
-    return jax.lax.cond(is_needed, always_right, shortcut)
+    return jax.lax.cond(is_needed.any(), always_right, shortcut)
 
 
 def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> Function:

@@ -15,6 +15,7 @@ from jaxauc._src.numerics.limbs import Limbs
 
 # Counts within one batch are int32.
 MAX_ROWS = 2**30
+_FOR_ONE_THREAD = 2**15
 
 
 class Entries(NamedTuple):
@@ -43,6 +44,24 @@ def fusion_barrier(x: jax.typing.ArrayLike, *, before_gather: bool = False) -> j
     # With one index it becomes the update of a slice, which is quicker, but a gather fuses with it.
     first = (np.zeros(2, np.int32) if before_gather else 0,) * x.ndim
     return lax.platform_dependent(x, cpu=lambda x: x.at[first].add(0), default=lambda x: x)
+
+
+def quick_sum(terms: jax.Array) -> jax.Array:
+    """The sum along the last axis, of terms that take work. Its form is for speed only.
+
+    On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with a product. It also
+    wakes a second thread for a few terms, unless they are written into a longer array.
+    """
+    if not is_known(terms.size) or terms.size > _FOR_ONE_THREAD:
+        return jnp.where(terms == 0, 0, terms).sum(-1)
+
+    def written() -> jax.Array:
+        zeros = jnp.zeros_like(terms, shape=(*terms.shape[:-1], terms.shape[-1] + 1))
+        return lax.dynamic_update_slice_in_dim(zeros, terms, lax.optimization_barrier(0), -1).sum(
+            -1
+        )
+
+    return lax.platform_dependent(cpu=written, default=lambda: terms.sum(-1))
 
 
 def scatter_add(table: jax.Array, entries: Sequence[Entries]) -> jax.Array:

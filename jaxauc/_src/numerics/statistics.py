@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, namespace, normal_quantile, ratio
+from jaxauc._src.numerics.backends import Array, namespace, normal_quantile, ratio, weighted_sum
 from jaxauc._src.numerics.scans import sum_before
 
 
@@ -38,7 +38,7 @@ def influence(mass: Array, row_weight: Array | float = 1.0) -> Array:
 def variance_of_mean(deviations: Array, influences: Array) -> Array:
     """The variance of a weighted mean, or NaN for one row or less."""
     per_row = influences.sum(-1)  # One over the effective number of rows.
-    variance = ratio((influences * deviations**2).sum(-1), 1 - per_row).clip(0)
+    variance = ratio(weighted_sum(influences, deviations**2), 1 - per_row).clip(0)
     return namespace(influences).where((per_row > 0) & (per_row < 0.9999), variance, np.nan)
 
 

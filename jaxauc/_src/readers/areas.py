@@ -169,7 +169,7 @@ def _gain_area(tally: Tally, method: SummationMethod) -> Array:
     fnr = xp.pad(sum_after(p) + p, ends)
     recall_gain = xp.where(tpr > 0, 1 - ratio(odds * fnr, tpr), 0).clip(0)
     gain = 1 - ratio(xp.where(tpr > 0, fpr, 0), tpr)
-    return (xp.diff(recall_gain) * _height(gain[:, :-1], gain[:, 1:], method)).sum(-1)
+    return weighted_sum(xp.diff(recall_gain), _height(gain[:, :-1], gain[:, 1:], method))
 
 
 @reading.public

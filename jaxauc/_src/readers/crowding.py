@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxauc._src.inputs import causes
-from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.backends import Array, namespace, ratio, weighted_sum
 from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.tally import Tally
 
@@ -24,7 +24,7 @@ def of_pairs(tally: Tally) -> Array | None:
     if tally.interior is None:
         return None
     p, n = _shares(tally)
-    return (tally.interior.doubt * p * n).sum(-1) / 2
+    return weighted_sum(tally.interior.doubt, p * n) / 2
 
 
 def of_rates(tally: Tally, index: Array) -> Array | None:

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.grids.estimate import Estimate, estimate, estimate_of_smooth
+from jaxauc._src.grids import estimate
+from jaxauc._src.grids.estimate import Estimate
 from jaxauc._src.grids.glance import Glance
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers.averaging import Measured
@@ -43,25 +44,25 @@ def _traced(measure: Measure, counts: Counts) -> Measured:
 def _at_once(measure: Measure, counts: Counts) -> Measured:
     glance = counts.glance()
     return dispatch.if_needed(
-        _any_rough(glance),
+        glance.leans,
         lambda: _of_any(measure, counts, glance),
         lambda: _of_smooth(measure, counts, glance),
     )
 
 
-@jax.jit
-def _any_rough(glance: Glance) -> jax.Array:
-    return ~glance.is_smooth.all()
-
-
 def _of_any(measure: Measure, counts: Counts, glance: Glance) -> Measured:
-    return measure(counts, estimate(counts.default_grid, glance, counts.survey(glance)))
+    tables = counts.default_grid, glance, counts.survey(glance)
+    return dispatch.if_needed(
+        glance.divides,
+        lambda: measure(counts, estimate.divided(*tables)),
+        lambda: measure(counts, estimate.undivided(*tables)),
+    )
 
 
 @dispatch.compiled
 def _of_smooth(measure: Measure, counts: Counts, glance: Glance) -> Measured:
     """Compiled as a whole, so that what the reader does not use is dropped."""
-    found = measure(counts, estimate_of_smooth(counts.default_grid, glance, counts.survey(glance)))
+    found = measure(counts, estimate.smooth(counts.default_grid, glance, counts.survey(glance)))
     return found._replace(margin=jax.tree.map(jnp.zeros_like, found.margin))
 
 
@@ -87,20 +88,22 @@ def _labels_in_block(counts: Counts) -> int:
 
 @jax.jit
 def _as_if_smooth(measure: Measure, counts: Counts) -> tuple[Measured, jax.Array, jax.Array]:
-    """Also the labels' numbers with the rough ones first, and how many those are."""
+    """Also the labels' numbers with the roughest first, and how many are not smooth."""
     num_labels, size = len(counts.store[0]), _labels_in_block(counts)
 
     def read(start: jax.Array) -> tuple[Measured, jax.Array]:
         block = jax.tree.map(lambda limb: lax.dynamic_slice_in_dim(limb, start, size), counts)
         glance = block.glance()
-        return _of_smooth(measure, block, glance), glance.is_smooth
+        return _of_smooth(measure, block, glance), glance.leans.astype(
+            jnp.int32
+        ) + glance.divides.astype(jnp.int32)
 
     # The last block may overlap the one before.
     stack = lax.map(read, np.arange(0, num_labels, size, dtype=np.int32))
-    found, is_smooth = jax.tree.map(
+    found, roughness = jax.tree.map(
         lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, -num_labels % size :]]), stack
     )
-    return found, jnp.argsort(is_smooth), (~is_smooth).sum()
+    return found, jnp.argsort(-roughness), (roughness > 0).sum()
 
 
 @functools.partial(jax.jit, static_argnames="size")

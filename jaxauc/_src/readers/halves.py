@@ -50,11 +50,12 @@ def halved(tally: Tally, *, keep_whole: bool) -> Tally:
 
 
 def at_full_length(tally: Tally, curve: Array) -> Array:
-    """A value for each bin of a smooth tally, with the repeats that any other's halves have."""
-    if tally.places is None or curve.shape[1] == 2 * tally.places.most_bins:
+    """Gives a curve through a tally's halves the repeats that any other estimate's would have."""
+    if tally.places is None:
         return curve
-    twice = jnp.repeat(curve, 2, 1)
-    return jnp.pad(twice, [(0, 0), (1, 2 * tally.places.most_bins - twice.shape[1] - 1)], "edge")
+    if curve.shape == tally.positives.shape:
+        curve = jnp.concatenate([curve[:, :1], jnp.repeat(curve, 2, 1)[:, :-1]], 1)
+    return jnp.pad(curve, [(0, 0), (0, 2 * tally.places.most_bins - curve.shape[1])], "edge")
 
 
 def _rounded(mass: Array) -> Array:

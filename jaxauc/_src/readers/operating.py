@@ -8,7 +8,14 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Goal
-from jaxauc._src.numerics.backends import Array, ArrayLike, each_in_turn, namespace, ratio
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    each_in_turn,
+    namespace,
+    ratio,
+    weighted_sum,
+)
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import first_true, sum_before
 from jaxauc._src.readers import crowding, points, reading
@@ -193,4 +200,4 @@ def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
     passed = ratio((1 - sum_before(p + n)).clip(0, p + n), p + n)
     crossed = first_true((passed < 1) & (p + n > 0))[:, None]
     margin = crowding.of_rates(tally, crossed)
-    return Estimated((n * passed).sum(-1), None if margin is None else margin[:, 0])
+    return Estimated(weighted_sum(n, passed), None if margin is None else margin[:, 0])

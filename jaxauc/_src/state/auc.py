@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxauc._src.grids.cells import by_class
 from jaxauc._src.grids.default import DefaultGrid
 from jaxauc._src.grids.glance import Glance, glance
 from jaxauc._src.grids.grid import Grid
@@ -121,9 +121,7 @@ class Counts(Sums):
         return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
 
     def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
-        of_negatives, of_positives = (self.spec.layout.side_sum(self.slots, x) for x in sums)
-        # Unlike a stack, this is no kernel of its own.
-        return jnp.where(np.array([[False, True]]), of_positives[:, None], of_negatives[:, None])
+        return by_class(*(self.spec.layout.side_sum(self.slots, which) for which in sums))
 
     def snap(self, thresholds: Array) -> jax.Array:
         return self.spec.grid.snap(jnp.asarray(thresholds))
