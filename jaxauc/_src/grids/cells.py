@@ -93,7 +93,7 @@ class Cells:
         Unless it `is_cheap`, the pool is worked out first: a CPU would do so one cell at a time.
         """
         if not is_cheap:
-            pool = fusion_barrier(pool, before_gather=True)
+            pool = fusion_barrier(pool, on_one_thread=True)
         if not self.divided.size:
             return pool[:, ::-1]
         return jnp.take_along_axis(pool, self._places, 1, mode="clip", wrap_negative_indices=False)

@@ -92,7 +92,10 @@ def ratio(part: Array, whole: Array) -> Array:
 def weighted_sum(weights: Array, values: Array) -> Array:
     """`Σ weights * values` along the last axis."""
     products = weights * values
-    return products.sum(-1) if isinstance(products, np.ndarray) else scatters.quick_sum(products)
+    if isinstance(products, jax.Array):
+        # On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with its products.
+        products = scatters.fusion_barrier(products, on_one_thread=True)
+    return products.sum(-1)
 
 
 def matmul(x: Array, matrix: Array) -> Array:

@@ -76,16 +76,24 @@ def running_max(x: Array) -> Array:
 
 def monotone_cumsum(mass: Array) -> Array:
     """A running sum that never falls and is flat over zeros, unlike a blocked sum of floats."""
-    return running_max(namespace(mass).where(mass > 0, sum_before(mass) + mass, 0))
+    sums = namespace(mass).where(mass > 0, sum_before(mass) + mass, 0)
+    # Positive floats are in the order of their bits, which are quicker to compare.
+    return running_max(sums.view(f"i{sums.dtype.itemsize}")).view(sums.dtype)
 
 
 def first_true(flags: Array, axis: int = -1) -> Array:
     """The index of the first true flag, or the last index. Unlike `argmax`, XLA vectorises it."""
-    xp, length = namespace(flags), flags.shape[axis]
-    index = xp.arange(length, dtype=xp.int32).reshape(
-        [-1 if i == axis % flags.ndim else 1 for i in range(flags.ndim)]
-    )
-    return xp.where(flags, index, length - 1).min(axis)
+    return namespace(flags).where(flags, _indices(flags, axis), flags.shape[axis] - 1).min(axis)
+
+
+def last_true(flags: Array) -> Array:
+    """The index of the last true flag along the last axis, or 0."""
+    return namespace(flags).where(flags, _indices(flags, -1), 0).max(-1)
+
+
+def _indices(x: Array, axis: int) -> Array:
+    shape = [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)]
+    return namespace(x).arange(x.shape[axis], dtype=np.int32).reshape(shape)
 
 
 def starts_of_runs(*keys: Array) -> Array:

@@ -15,7 +15,6 @@ from jaxauc._src.numerics.limbs import Limbs
 
 # Counts within one batch are int32.
 MAX_ROWS = 2**30
-_FOR_ONE_THREAD = 2**15
 
 
 class Entries(NamedTuple):
@@ -33,35 +32,33 @@ def is_known(size: int) -> bool:
     return not jax.export.is_symbolic_dim(size)
 
 
-def fusion_barrier(x: jax.typing.ArrayLike, *, before_gather: bool = False) -> jax.Array:
+def fusion_barrier(
+    x: jax.typing.ArrayLike, *, before_gather: bool = False, on_one_thread: bool = False
+) -> jax.Array:
     """On a CPU, a scatter that does nothing, or `x` is computed again for each use. For speed only.
 
     In JAX 0.10, that backend fuses straight through `lax.optimization_barrier`.
+
+    Args:
+      x: The array.
+      before_gather: Hold against a gather or a slice too, which takes a little longer.
+      on_one_thread: That, and if `x` is small, wake no second thread to compute it.
     """
     x = jnp.asarray(x)
     if not is_known(x.size) or not x.size:
         return x
-    # With one index it becomes the update of a slice, which is quicker, but a gather fuses with it.
-    first = (np.zeros(2, np.int32) if before_gather else 0,) * x.ndim
-    return lax.platform_dependent(x, cpu=lambda x: x.at[first].add(0), default=lambda x: x)
+    # With one index it becomes the update of a slice, with which a gather would fuse.
+    first = (np.zeros(2, np.int32) if before_gather or on_one_thread else 0,) * x.ndim
 
+    def on_cpu(x: jax.Array) -> jax.Array:
+        if not (on_one_thread and 2**12 < x.size < 2**16):
+            return x.at[first].add(0)
+        # One thread writes a slice, if the compiler cannot see where.
+        longer = jnp.zeros_like(x, shape=(*x.shape[:-1], x.shape[-1] + 1))
+        longer = lax.dynamic_update_slice_in_dim(longer, x, lax.optimization_barrier(0), -1)
+        return longer.at[first].add(0)[..., :-1]
 
-def quick_sum(terms: jax.Array) -> jax.Array:
-    """The sum along the last axis, of terms that take work. Its form is for speed only.
-
-    On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with a product. It also
-    wakes a second thread for a few terms, unless they are written into a longer array.
-    """
-    if not is_known(terms.size) or terms.size > _FOR_ONE_THREAD:
-        return jnp.where(terms == 0, 0, terms).sum(-1)
-
-    def written() -> jax.Array:
-        zeros = jnp.zeros_like(terms, shape=(*terms.shape[:-1], terms.shape[-1] + 1))
-        return lax.dynamic_update_slice_in_dim(zeros, terms, lax.optimization_barrier(0), -1).sum(
-            -1
-        )
-
-    return lax.platform_dependent(cpu=written, default=lambda: terms.sum(-1))
+    return lax.platform_dependent(x, cpu=on_cpu, default=lambda x: x)
 
 
 def scatter_add(table: jax.Array, entries: Sequence[Entries]) -> jax.Array:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.options import whole_number
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, search_rows
-from jaxauc._src.numerics.scans import first_true, monotone_cumsum
+from jaxauc._src.numerics.scans import last_true, monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import at_full_length, halved
@@ -186,7 +186,7 @@ def _thinned(
     wanted = xp.where(has_room, turn, turn * whole / (max_points - 1))
     kept = search_rows(distance, xp.minimum(wanted, whole), "left")
     # Rounding can lose the last steps, which are short.
-    last = length - 1 - first_true(moves[:, ::-1] > 0)[:, None]
+    last = last_true(moves > 0)[:, None]
     kept = xp.where(turn == max_points - 1, last, kept)
     return [points.take(field, kept) for field in (x, y, thresholds)]
 

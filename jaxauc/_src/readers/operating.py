@@ -17,7 +17,7 @@ from jaxauc._src.numerics.backends import (
     weighted_sum,
 )
 from jaxauc._src.numerics.dispatch import to_device
-from jaxauc._src.numerics.scans import first_true, sum_before
+from jaxauc._src.numerics.scans import first_true, last_true, sum_before
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.halves import halved
@@ -154,12 +154,9 @@ def _best_point(
 
 def _last_change(flags: Array) -> Array:
     """The last bin whose flag differs from that of the bin before, as `(labels, 1)`."""
-    changes = flags[:, 1:] != flags[:, :-1]
-    return (
-        changes.shape[1] - first_true(changes[:, ::-1])[:, None]
-        if changes.size
-        else flags.astype(np.int32) * 0
-    )
+    if flags.shape[1] == 1:
+        return flags.astype(np.int32) * 0
+    return 1 + last_true(flags[:, 1:] != flags[:, :-1])[:, None]
 
 
 def _inside(tally: Tally, index: Array) -> Confusion:
