@@ -17,7 +17,7 @@ from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
 from jaxauc._src.numerics.dispatch import if_needed
 from jaxauc._src.numerics.scans import running_max, sum_before
-from jaxauc._src.numerics.scatters import fusion_barrier
+from jaxauc._src.numerics.scatters import own_kernel
 
 
 def both_classes(mass: jax.Array) -> jax.Array:
@@ -93,7 +93,7 @@ class Cells:
         Unless it `is_cheap`, the pool is worked out first: a CPU would do so one cell at a time.
         """
         if not is_cheap:
-            pool = fusion_barrier(pool, on_one_thread=True)
+            pool = own_kernel(pool)
         if not self.divided.size:
             return pool[:, ::-1]
         return jnp.take_along_axis(pool, self._places, 1, mode="clip", wrap_negative_indices=False)

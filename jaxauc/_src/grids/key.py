@@ -93,8 +93,9 @@ class Key:
 
     def _rise(self, bits: Array, runs: tuple[Run, ...]) -> Array:
         """Keys from the start of the runs up to a float. The bits of a negative float give 0."""
-        terms = ((bits.clip(lo, hi) - lo) >> shift for lo, hi, shift in self._spans(runs))
-        return functools.reduce(operator.add, terms)
+        spans = self._spans(runs)
+        terms = (bits.clip(lo, hi) >> shift for lo, hi, shift in spans)
+        return functools.reduce(operator.add, terms) - sum(lo >> shift for lo, _, shift in spans)
 
     def _fall(self, bits: Array, runs: tuple[Run, ...]) -> Array:
         """Keys from the end of the runs down to a float."""

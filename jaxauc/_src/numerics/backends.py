@@ -94,7 +94,7 @@ def weighted_sum(weights: Array, values: Array) -> Array:
     products = weights * values
     if isinstance(products, jax.Array):
         # On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with its products.
-        products = scatters.fusion_barrier(products, on_one_thread=True)
+        products = scatters.own_kernel(products)
     return products.sum(-1)
 
 

@@ -50,6 +50,8 @@ def from_int32(counts: jax.Array) -> Limbs:
 
 def from_float64(sums: jax.Array) -> Limbs:
     """Splits float64 sums. It needs x64 to be on, at least locally."""
-    # A GPU compiler may drop a cast to float32 and back, but not `reduce_precision`.
-    rounded = lax.reduce_precision(sums, exponent_bits=8, mantissa_bits=23)
+    # Rounded in their bits, as a compiler may drop a cast to float32 and back. A tie goes to even.
+    bits, spare = sums.view(jnp.int64), 52 - 23
+    bits += 2 ** (spare - 1) - 1 + ((bits >> spare) & 1)
+    rounded = (bits & -(2**spare)).view(jnp.float64)
     return rounded.astype(jnp.float32), (sums - rounded).astype(jnp.float32)

@@ -65,11 +65,11 @@ def running_max(x: Array) -> Array:
         return lax.cummax(x, x.ndim - 1)
     padded_length = length + -length % _BLOCK
     first = jnp.broadcast_to(x[..., :1], (*outer, _BLOCK))
-    padded = fusion_barrier(jnp.concatenate([first, x, first], -1), before_gather=True)
+    padded = fusion_barrier(jnp.concatenate([first, x, first], -1))
     recent = functools.reduce(
         jnp.maximum, (padded[..., i + 1 :][..., :padded_length] for i in range(_BLOCK))
     )
-    blocks = fusion_barrier(recent, before_gather=True).reshape(*outer, -1, _BLOCK)
+    blocks = fusion_barrier(recent).reshape(*outer, -1, _BLOCK)
     before = running_max(jnp.concatenate([x[..., :1], blocks[..., :-1, -1]], -1))
     return jnp.maximum(blocks, before[..., None]).reshape(*outer, padded_length)[..., :length]
 

@@ -15,6 +15,9 @@ from jaxauc._src.numerics.limbs import Limbs
 
 # Counts within one batch are int32.
 MAX_ROWS = 2**30
+# On a CPU, starting a kernel takes longer than its work on fewer entries than this.
+TINY = 2**10
+_FOR_ONE_THREAD = 40_000
 
 
 class Entries(NamedTuple):
@@ -32,33 +35,41 @@ def is_known(size: int) -> bool:
     return not jax.export.is_symbolic_dim(size)
 
 
-def fusion_barrier(
-    x: jax.typing.ArrayLike, *, before_gather: bool = False, on_one_thread: bool = False
-) -> jax.Array:
+def fusion_barrier(x: jax.typing.ArrayLike) -> jax.Array:
     """On a CPU, a scatter that does nothing, or `x` is computed again for each use. For speed only.
 
     In JAX 0.10, that backend fuses straight through `lax.optimization_barrier`.
-
-    Args:
-      x: The array.
-      before_gather: Hold against a gather or a slice too, which takes a little longer.
-      on_one_thread: That, and if `x` is small, wake no second thread to compute it.
     """
     x = jnp.asarray(x)
     if not is_known(x.size) or not x.size:
         return x
-    # With one index it becomes the update of a slice, with which a gather would fuse.
-    first = (np.zeros(2, np.int32) if before_gather or on_one_thread else 0,) * x.ndim
+    axes = tuple(range(x.ndim))
+    # Both places are out of range. A constant that is even, or counts up, would take a kernel.
+    places, values = np.tile(np.array([[-1], [-2]], np.int32), x.ndim), np.array([1, 0], x.dtype)
+    numbers = lax.ScatterDimensionNumbers((), axes, axes)
+    return lax.platform_dependent(
+        x, cpu=lambda x: lax.scatter(x, places, values, numbers), default=lambda x: x
+    )
 
-    def on_cpu(x: jax.Array) -> jax.Array:
-        if not (on_one_thread and 2**12 < x.size < 2**16):
-            return x.at[first].add(0)
-        # One thread writes a slice, if the compiler cannot see where.
-        longer = jnp.zeros_like(x, shape=(*x.shape[:-1], x.shape[-1] + 1))
-        longer = lax.dynamic_update_slice_in_dim(longer, x, lax.optimization_barrier(0), -1)
-        return longer.at[first].add(0)[..., :-1]
 
-    return lax.platform_dependent(x, cpu=on_cpu, default=lambda x: x)
+def own_kernel(x: jax.typing.ArrayLike) -> jax.Array:
+    """A `fusion_barrier` for an `x` that takes work, in the form that is quickest at its size.
+
+    JAX 0.10 wakes a second thread of a CPU for work that takes less time than the waking, unless
+    it writes a slice into an array that the compiler cannot see.
+    """
+    x = jnp.asarray(x)
+    if not is_known(x.size) or x.size < TINY:
+        return x
+    if x.size > _FOR_ONE_THREAD:
+        return fusion_barrier(x)
+
+    def on_one_thread(x: jax.Array) -> jax.Array:
+        longer = lax.optimization_barrier(jnp.zeros_like(x, shape=(x.size + 1,)))
+        longer = lax.dynamic_update_slice_in_dim(longer, x.ravel(), 0, 0)
+        return fusion_barrier(longer)[:-1].reshape(x.shape)
+
+    return lax.platform_dependent(x, cpu=on_one_thread, default=lambda x: x)
 
 
 def scatter_add(table: jax.Array, entries: Sequence[Entries]) -> jax.Array:

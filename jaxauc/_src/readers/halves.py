@@ -62,7 +62,7 @@ def _rounded(mass: Array) -> Array:
     """Whole numbers whose running sum stays within a half of that of `mass`."""
     whole = jnp.floor(mass)
     before = jnp.round(sum_before(jnp.pad(mass - whole, [(0, 0), (0, 1)])))
-    return whole + jnp.diff(fusion_barrier(running_max(before), before_gather=True))
+    return whole + jnp.diff(fusion_barrier(running_max(before)))
 
 
 def _interleave(upper: Array, lower: Array) -> Array:

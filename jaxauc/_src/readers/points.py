@@ -179,6 +179,6 @@ def tops(tally: Tally) -> Array:
 def _ends(tally: Tally, index: Array | None) -> tuple[Array, Array]:
     """The ordinals of the threshold of each bin, and of that of the bin above."""
     if index is None:
-        return ordinal(tally.thresholds), ordinal(fusion_barrier(tops(tally), before_gather=True))
+        return ordinal(tally.thresholds), ordinal(fusion_barrier(tops(tally)))
     bottom, top = (take(tally.thresholds, i) for i in (index, (index - 1).clip(0)))
     return ordinal(bottom), ordinal(top)

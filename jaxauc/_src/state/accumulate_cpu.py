@@ -4,6 +4,7 @@ There, a two-limb addition over every slot costs more than a whole small batch, 
 in place. On an accelerator that addition is cheap, and deciding whether to carry is not.
 """
 
+import functools
 from collections.abc import Hashable, Sequence
 
 import chex
@@ -16,6 +17,7 @@ from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.numerics import chunks, dispatch, limbs, scatters
+from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state import accumulate
@@ -37,9 +39,10 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
     def add_chunk(store: Limbs, chunk: Inputs) -> Limbs:
         return _add_chunk(spec, store, chunk, axis_name)
 
-    # A soft label makes two weighted rows, and slices take more scratch arrays too.
-    chunk_size = CHUNK_SIZE // (4 if spec.task.soft or spec.task.num_slices else 1)
-    if spec.task.soft or aligned.weights is not None or axis_name is not None:
+    is_weighted = spec.task.soft or aligned.weights is not None
+    # Weights and slices take more scratch arrays.
+    chunk_size = CHUNK_SIZE // (4 if is_weighted or spec.task.num_slices else 1)
+    if is_weighted or axis_name is not None:
         # Each chunk then makes a pass over the state.
         chunk_size = max(chunk_size, spec.layout.size)
     # Cutting up a sharded batch can gather it.
@@ -55,7 +58,9 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
 def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | None) -> Limbs:
     batch, layout = batch_of(spec, aligned), spec.layout
     if accumulate.has_few_bins(spec):
-        return accumulate.add_by_reductions(spec, store, batch, axis_name)
+        return accumulate.add_by_reductions(
+            spec, store, batch, axis_name, functools.partial(_count, spec, aligned)
+        )
     places = _places(layout, layout.slots_of(spec.bins(batch)), batch)
     entries = entries_of(spec, batch, places)
     devices = 1 if axis_name is None else lax.axis_size(axis_name)
@@ -76,13 +81,26 @@ def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, axis_name: Hashable | 
     return accumulate.add_histogram(layout, store, entries, axis_name)
 
 
+def _count(spec: Spec, aligned: Inputs, flags: list[Array]) -> list[jax.Array]:
+    """Counts the flags, and only if there are invalid rows, those of each cause."""
+    batch = batch_of(spec, aligned)
+    is_invalid = batch.invalid() if batch.present is None else batch.present & batch.invalid()
+    *counts, num_invalid = accumulate.count_each([*flags, is_invalid])
+
+    def by_cause() -> list[jax.Array]:
+        # Judged again, or every batch's faults would be written to memory for this branch.
+        return accumulate.count_each(list(batch_of(spec, aligned).first_faults().values()))
+
+    return counts + dispatch.if_needed(
+        num_invalid > 0, by_cause, lambda: [num_invalid] * len(batch.faults)
+    )
+
+
 def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[jax.Array]:
     """Each row's place in each table. Two slots are routed together, as the halves of one word."""
     if len(slots) == 2:
         chex.assert_scalar_in(2 * layout.width, 0, 2**16)
-        word = scatters.fusion_barrier(
-            layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001)
-        )
+        word = scatters.own_kernel(layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001))
         routed = [word >> 16, word & 0xFFFF]
     else:
         routed = [layout.route(slot, batch) for slot in slots]

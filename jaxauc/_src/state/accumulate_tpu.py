@@ -3,6 +3,7 @@
 It is for speed only.
 """
 
+import functools
 from collections.abc import Hashable
 
 import jax
@@ -25,7 +26,7 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
     if not scatters.is_known(inputs.scores.size):
         return accumulate.add(spec, store, inputs, axis_name)
     batch, layout = batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
-    num_slices = spec.task.num_slices or 1
+    amounts, num_slices = amounts_of(batch), spec.task.num_slices or 1
     slices = jnp.zeros(batch.scores.shape, jnp.int32) if batch.slices is None else batch.slices
 
     def by_problem(places: jax.Array | int, amounts: jax.Array, size: int) -> Limbs:
@@ -40,10 +41,10 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
         rounded, remainder = (limb[:, 0].astype(values.dtype) for limb in by_problem(0, values, 1))
         return rounded + remainder
 
-    addend = layout.spread(side_sums(spec, batch, add_up))
+    addend = layout.spread(side_sums(spec, batch, amounts, functools.partial(jax.tree.map, add_up)))
     for slot in layout.slots_of(spec.bins(batch)):
         routed = layout.route(slot, batch).astype(jnp.int32)
-        table = by_problem(routed, amounts_of(batch), 2 * layout.width)
+        table = by_problem(routed, amounts, 2 * layout.width)
         # Only counts of invalid rows share a slot, so this rounds nothing.
         addend = jax.tree.map(lambda a, b: a + b.reshape(layout.shape), addend, table)
     return stores.add(store, psum(addend, axis_name))

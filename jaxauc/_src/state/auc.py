@@ -17,7 +17,7 @@ from jaxauc._src.numerics.backends import Array, ratio
 from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
-from jaxauc._src.state.spec import AddUp, Sums
+from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Split, Tally
 
 # The range of weights whose squares a float32 sums well.
@@ -45,14 +45,13 @@ class AucSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return self.grid.bins(jnp.asarray(batch.scores))
 
-    def side_sums(self, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+    def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
         if batch.weights is None:
             return {}
-        weights = jnp.where(batch.weights == 1, 0, batch.valid_weights()).clip(max=_HEAVIEST)
-        is_positive = jnp.arange(2).reshape(2, *(1,) * weights.ndim) == 1
-        by_class = jnp.where(batch.positive[None] == is_positive, weights[None], 0)
-        sums = (x for values in (by_class, by_class**2) for x in jax.vmap(add_up)(values))
-        return dict(zip(WEIGHTS + SQUARES, sums, strict=True))
+        # That leaves out the invalid rows too.
+        weights = jnp.where(amounts == 1, 0, amounts).clip(max=_HEAVIEST)
+        terms = [jnp.where(in_class, weights, 0) for in_class in (~batch.positive, batch.positive)]
+        return dict(zip(WEIGHTS + SQUARES, terms + [x**2 for x in terms], strict=True))
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)

@@ -1,7 +1,8 @@
 """What a batch adds to a store, as places and amounts, for every way of adding it."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,12 @@ from jaxauc._src.numerics import collectives, dispatch, scatters
 from jaxauc._src.numerics.backends import as_float32
 from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state.layout import TOTAL, Layout, SideSum
-from jaxauc._src.state.spec import AddUp, Spec
+from jaxauc._src.state.spec import Spec
 
 # Visiting the place of one entry takes about as long as passing over this many slots.
 _SLOTS_FOR_AN_ENTRY = 6
+
+AddUp: TypeAlias = Callable[[list[jax.Array]], list[jax.Array]]
 
 
 def batch_of(spec: Spec, aligned: Inputs) -> Batch:
@@ -34,12 +37,32 @@ def amounts_of(batch: Batch) -> jax.Array:
     return jnp.where(batch.present, jnp.where(batch.invalid(), 1, batch.weights), 0)
 
 
-def side_sums(spec: Spec, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+def side_sums(
+    spec: Spec, batch: Batch, amounts: jax.Array, add_up: AddUp
+) -> dict[SideSum, jax.Array]:
     """What the batch adds to the totals and the side sums."""
-    return dict.fromkeys(TOTAL, add_up(amounts_of(batch))) | spec.side_sums(batch, add_up)
+    terms = dict.fromkeys(TOTAL, amounts) | spec.side_terms(batch, amounts)
+    return dict(zip(terms, add_up(list(terms.values())), strict=True))
 
 
-def sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
+def sum_each(layout: Layout, batch: Batch, terms: list[jax.Array]) -> list[jax.Array]:
+    """For each array of a value for each score, the sums by label."""
+    add_up = functools.partial(_sum_by_label, layout, batch)
+    if batch.weights is None or batch.slices is not None:
+        return [add_up(x) for x in terms]
+
+    def in_one_kernel() -> list[jax.Array]:
+        which = lax.broadcasted_iota(jnp.int32, (len(terms), *terms[0].shape), 0)
+        stack = lax.select_n(which, *(jnp.broadcast_to(x, which.shape) for x in terms))
+        # Or a GPU may fuse the sums into a scatter, where one thread would take every row.
+        return list(lax.optimization_barrier(jax.vmap(add_up)(stack)))
+
+    if scatters.is_known(terms[0].size) and terms[0].size < scatters.TINY:
+        return in_one_kernel()
+    return lax.platform_dependent(cpu=lambda: [add_up(x) for x in terms], default=in_one_kernel)
+
+
+def _sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
     if batch.slices is not None:
         entries = [Entries(layout.problems(batch), values)]
         if values.dtype == jnp.int32:
@@ -52,13 +75,13 @@ def sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
 
 def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[Entries]:
     """All that a batch adds, given its places in each table. The amounts have one type."""
-    sums = side_sums(spec, batch, functools.partial(sum_by_label, spec.layout, batch))
+    amounts = amounts_of(batch)
+    if batch.weights is not None:
+        amounts = scatters.own_kernel(amounts)
+    sums = side_sums(spec, batch, amounts, functools.partial(sum_each, spec.layout, batch))
     dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
-    amounts = amounts_of(batch).astype(dtype)
+    amounts = amounts.astype(dtype)
     columns = jnp.stack([x.astype(dtype) for x in sums.values()], 1)
-    if dtype == jnp.float32:
-        # Or a GPU may fuse a sum into the scatter, where one thread would take every row.
-        columns = lax.optimization_barrier(columns)
     aside = Entries(jnp.asarray(spec.layout.places_of(list(sums))), columns)
     return [*(Entries(x, jnp.broadcast_to(amounts, x.shape)) for x in places), aside]
 

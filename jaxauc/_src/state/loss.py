@@ -11,8 +11,9 @@ from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.scatters import own_kernel
 from jaxauc._src.state.layout import LOSS, Layout, SideSum
-from jaxauc._src.state.spec import AddUp, Sums
+from jaxauc._src.state.spec import Sums
 
 _EPSILON = float(np.finfo(np.float32).eps)
 
@@ -42,7 +43,7 @@ class LossSpec:
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         return (self._is_infinite(batch).astype(jnp.uint32),)
 
-    def side_sums(self, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
+    def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
         if self.from_logits:
             against = _logit_against(batch)
             loss = jnp.maximum(against, 0) + _log_of_sum(1, jnp.exp(-jnp.abs(against)))
@@ -53,7 +54,7 @@ class LossSpec:
             )
         weighted = loss if batch.weights is None else loss * batch.weights
         counted = batch.valid() & ~self._is_infinite(batch)
-        return {LOSS: add_up(jnp.where(counted, weighted, 0))}
+        return {LOSS: own_kernel(jnp.where(counted, weighted, 0))}
 
     def read(self, store: Limbs) -> "Losses":
         return Losses(self, store)

@@ -1,8 +1,7 @@
 """What every kind of state has: a spec, and a way to read its totals."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import jax
 
@@ -12,9 +11,6 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import Layout, SideSum
-
-# From a value for each score of a batch to their sum for each label.
-AddUp: TypeAlias = Callable[[jax.Array], jax.Array]
 
 
 class Spec(Protocol):
@@ -37,8 +33,8 @@ class Spec(Protocol):
     def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
         """For each table, the bin of each row, as uint32."""
 
-    def side_sums(self, batch: Batch, add_up: AddUp) -> dict[SideSum, jax.Array]:
-        """What the batch adds to each side sum, as `(labels,)`."""
+    def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
+        """What each row adds to each side sum, given what it adds to its bins."""
 
     def read(self, store: Limbs) -> "Sums": ...
 
