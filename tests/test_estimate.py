@@ -14,6 +14,7 @@ from support import binormal, close, same, sigmoid, streamed
 
 import jaxauc
 from jaxauc._src.numerics.scans import running_max
+from jaxauc._src.state.state import unpack
 
 # About three times the largest error that each family had, over these seeds and both weightings.
 PINNED = json.loads((pathlib.Path(__file__).parent / "data/errors.json").read_text("utf-8"))
@@ -161,16 +162,68 @@ def test_a_head_that_saturates_warns_and_beats_reading_bins_as_ties():
     assert jax.jit(jaxauc.compute)(state) == pytest.approx(auc)
 
 
+def three_ways(rows=50_000):
+    """Labels, and scores that are smooth, that only lean, and that have a bin to divide."""
+    labels, z = binormal(rows)
+    return labels, [sigmoid(z), 1.5 * z - 8, 0.37 + 1e-4 * z]
+
+
+def needs(state):
+    return tuple(bool(flags.any()) for flags in unpack(state).glance().needs)
+
+
+@pytest.mark.parametrize("weights", [None, 1e-6, 1e-28, np.linspace(0.1, 2, 50_000)])
+def test_scores_take_only_the_steps_that_they_need(weights):
+    labels, kinds = three_ways()
+    found = [needs(streamed(labels, scores, weights)) for scores in kinds]
+    assert found == [(False, False), (False, True), (True, True)]
+
+
+def test_light_weights_that_left_no_record_hide_no_cluster():
+    """Such is a weighted state of the first release, even after more weighted rows."""
+    labels, scores = families.clusters(0)
+    old = jax.tree.map(lambda limb: limb * 1e-5, streamed(labels, scores))
+    expected = jaxauc.compute(streamed(labels, scores))
+    for state in old, jaxauc.update(old, labels[:5000], scores[:5000], 1e-5):
+        assert needs(state) == (True, True)
+        close(jaxauc.compute(state), expected, 2e-3)
+
+
+def test_a_few_close_scores_are_divided_and_a_small_cluster_too():
+    close(jaxauc.compute(streamed([0, 1, 0, 1], [0.1, 0.3701, 0.37, 0.9])), 1)
+    labels, z = binormal(5000)
+    assert needs(streamed(labels, np.r_[0.9 + 1e-5 * z[:40], sigmoid(z[40:])])) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        *(jaxauc.roc_curve, jaxauc.pr_curve, jaxauc.confusion, jaxauc.confidence_interval),
+        functools.partial(jaxauc.roc_curve, max_points=50),
+        functools.partial(jaxauc.confusion, thresholds=[-7.01, 0.37, 0.6]),
+        functools.partial(jaxauc.operating_point, max_fpr=0.1),
+    ],
+)
+def test_a_short_way_gives_what_the_long_way_does(reader):
+    """Beside the last label, the first two are read with room for divided bins."""
+    labels, kinds = three_ways()
+    together = reader(streamed(np.stack([labels] * 3, 1), np.stack(kinds, 1), num_labels=3))
+    for label, scores in enumerate(kinds[:2]):
+        for field, alone in zip(together, reader(streamed(labels, scores)), strict=True):
+            close(field[label], alone, 2e-7)
+
+
 def test_labels_read_in_blocks_give_what_each_gives_alone():
-    """Nine labels make two blocks that overlap. Only the last label needs any bin divided."""
-    labels, z = (x.reshape(-1, 9) for x in binormal(180_000))
-    z[:, 8] = 0.37 + 1e-4 * z[:, 8]
-    state = streamed(labels, z, num_labels=9)
-    alone = [jaxauc.compute(streamed(labels[:, i], z[:, i])) for i in range(9)]
-    each = functools.partial(jaxauc.compute, average=None)
-    for read in each, jax.jit(each):
-        close(read(state), alone, 2e-7)
-    close(alone, metrics.roc_auc_score(labels, z, average=None), 1e-4)
+    """Eleven labels make three blocks, and the five that are not smooth make two more."""
+    labels, kinds = three_ways()
+    labels = np.stack([np.roll(labels, i // 3) for i in range(11)], 1)
+    scores = np.stack([kinds[i] for i in (0, 2, 0, 0, 1, 0, 2, 1, 0, 0, 2)], 1)
+    state = streamed(labels, scores, num_labels=11)
+    for reader in jaxauc.compute, jaxauc.average_precision:
+        alone = [reader(streamed(labels[:, i], scores[:, i])) for i in range(11)]
+        close(reader(state, average=None), alone, 2e-7)
+    close(jax.jit(functools.partial(jaxauc.average_precision, average=None))(state), alone, 2e-7)
+    close(alone, metrics.average_precision_score(labels, scores, average=None), 1e-4)
 
 
 @pytest.mark.parametrize("length", [1, 257, 5000])

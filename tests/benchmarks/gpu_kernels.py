@@ -4,7 +4,6 @@
 real GPU may choose other kernels for sorts and products.
 """
 
-import collections
 import functools
 import os
 import re
@@ -73,22 +72,32 @@ def h100():
     return jax.sharding.SingleDeviceSharding(topology.devices[0])
 
 
+def kernels_of(program, computation, choose):
+    """How many a computation starts, if `choose` picks among the branches of each conditional."""
+    body = re.search(rf"^{re.escape(computation)} .*?^}}", program, re.M | re.S)[0]
+    count = len(re.findall(r" (?:fusion|custom-call|sort|copy)\(", body))
+    for names in re.findall(r" conditional\(.*?\), (.*?)(?:, metadata=|$)", body, re.M):
+        count += choose(kernels_of(program, name, choose) for name in re.findall(r"%[\w.]+", names))
+    return count
+
+
 def report(name, function, *arguments, donate=()):
-    """Prints a row, and returns the number of kernels and the program."""
+    """Prints a row, and returns the most kernels that a call starts, and the program."""
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=h100()), arguments
     )
     text = jax.jit(function, donate_argnums=donate).lower(*shapes).compile().as_text()
-    steps = re.findall(r" (fusion|custom-call|sort|copy)\(", text.partition("\nENTRY")[2])
-    counts = collections.Counter(steps)
-    row(name, str(counts.total()), str(counts["copy"]))
-    assert not re.search(r" (while|conditional)\(", text), f"{name} has a loop or a branch"
-    assert not (donate and counts["copy"]), f"{name} copies an array"
-    return counts.total(), text
+    fewest, most = (kernels_of(text, "ENTRY", choose) for choose in (min, max))
+    row(name, str(fewest), str(most))
+    assert " while(" not in text, f"{name} has a loop"
+    if donate:
+        assert " conditional(" not in text, f"{name} has a branch"
+        assert " copy(" not in text.partition("\nENTRY")[2], f"{name} copies an array"
+    return most, text
 
 
 def main():
-    table(f"Compiled for an H100 by JAX {jax.__version__}", "Call", "Kernels", "Of which copies")
+    table(f"Compiled for an H100 by JAX {jax.__version__}", "Call", "Fewest kernels", "Most")
     update, state = functools.partial(report, donate=(0,)), jaxauc.init()
     peer = keras.metrics.AUC()
     variables = [variable.value for variable in peer.variables]
@@ -104,7 +113,7 @@ def main():
     kernels, text = update("`update`, mask", masked, state, ROWS, ROWS, ROWS > 0)
     past_the_end = jax.tree.leaves(state)[0].size
     assert kernels <= most and f"constant({past_the_end})" in text, "absent rows issue atomics"
-    update("`update`, weights", jaxauc.update, state, ROWS, ROWS, ROWS)
+    assert update("`update`, weights", jaxauc.update, state, ROWS, ROWS, ROWS)[0] <= most
     assert "reduce-precision(" in update("`update`, bfloat16", narrow, state, ROWS, ROWS)[1]
     many = np.zeros((32, 1000), np.float32)
     update(

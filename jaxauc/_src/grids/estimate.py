@@ -98,7 +98,7 @@ def _judge_cells(
     one_positive = jnp.where(is_sparse, 6 * unit[:, 1], unit[:, 1])
     interior = Interior(
         tied=cells.line(tied),
-        lean=cells.line(jnp.where(glance.leans[:, None], (1 - tied) * _lean(p, n), 0)),
+        lean=cells.line(jnp.where(survey.needs.leans[:, None], (1 - tied) * _lean(p, n), 0)),
         doubt=cells.line(doubt),
         row_weights=(cells.line(one_positive), unit[:, 0]),
         weights_vary=(survey.weights_vary[:, 1], survey.weights_vary[:, 0]),

@@ -5,7 +5,7 @@ Those are read several times as fast as others. The shapes are those of `cells`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,64 +28,77 @@ _FEW_PAIRS = 1e-5
 _WIDE_SHARE = 0.0071
 
 
+class Needs(NamedTuple):
+    """Which steps each label's estimate takes, as `(labels,)`. With neither, its scores are smooth.
+
+    Attributes:
+      divides: Some bin may be worth dividing.
+      leans: The lean of its cells matters, as it always does if it divides.
+    """
+
+    divides: jax.Array
+    leans: jax.Array
+
+
+class Masses(NamedTuple):
+    """What a coarse table holds of each class, as `(labels, 2)`.
+
+    Attributes:
+      total: In all its bins.
+      heaviest: In one bin.
+      lightest: In one bin that has any, or infinity.
+      prominence: The most by which a bin is over twice those `REACH` away.
+      filling: The most in a bin that fills its row, or infinity if one has both classes.
+    """
+
+    total: jax.Array
+    heaviest: jax.Array
+    lightest: jax.Array
+    prominence: jax.Array
+    filling: jax.Array
+
+    def needs(self, row_weight: jax.Array) -> Needs:
+        """Given `Σw² / Σw`, or 0 if it is unknown. Heavier rows never need more."""
+        unit = jnp.maximum(row_weight, self.lightest)
+        divides = _either((self.prominence > _PROMINENT_ROWS * unit) | (self.filling > 1.5 * unit))
+        # Leans move an area by about a tenth of `pairs`, and chance by the root of that share over
+        # the number of rows. But chance cancels in a mean of labels, so wide bins always lean.
+        share, per_row = ratio(self.heaviest, self.total), ratio(unit, self.total)
+        pairs = share[:, 0] * share[:, 1]
+        is_over_chance = pairs > jnp.maximum(per_row[:, 0] + per_row[:, 1], _FEW_PAIRS)
+        # The heaviest of many bins is some standard deviations over its due.
+        is_wide = _either(share - 2.5 * jnp.sqrt(share * per_row) > _WIDE_SHARE)
+        return Needs(divides, divides | is_over_chance | is_wide)
+
+
 class Glance(NamedTuple):
     """What is known of each label before its fine table is read.
 
     Attributes:
       coarse: The coarse table.
       in_row: The mass in each row of the fine table, as `(labels, 2, residues)`.
-      lightest: That of the lightest bin that has any, or infinity, as `(labels, 2, 1)`.
-      row_weight: The recorded `Σw² / Σw` of each class, or 0, likewise.
-      divides: Whether any bin may be worth dividing, as `(labels,)`.
-      leans: Whether the scores are not smooth, likewise.
+      masses: Its total and its extremes.
+      row_weight: `Σw² / Σw` of each class if that is certain, or else 0.
+      needs: The most steps that the estimate may take.
     """
 
     coarse: jax.Array
     in_row: jax.Array
-    lightest: jax.Array
+    masses: Masses
     row_weight: jax.Array
-    divides: jax.Array
-    leans: jax.Array
+    needs: Needs
 
 
 def glance(
     geometry: Geometry, coarse: jax.Array, row_weight_of: Callable[[jax.Array], jax.Array]
 ) -> Glance:
-    """`row_weight_of` gives the recorded weight from each class's mass, both as `(labels, 2)`."""
+    """`row_weight_of` gives `row_weight` from each class's mass, both as `(labels, 2)`."""
     by_cycle = geometry.by_cycle(coarse)
-    in_row = by_cycle.sum(2)
-    total = in_row.sum(2)
-    row_weight = row_weight_of(total)
-    heaviest, lightest, prominence = _extremes(coarse)
-    # The first release recorded no weights, so a record of 1 proves nothing.
-    unit = jnp.maximum(jnp.where(jnp.abs(row_weight - 1) < 1e-3, 0, row_weight), lightest)
-    stands_out = _either(prominence > _PROMINENT_ROWS * unit)
-    divides = stands_out | _fills_with_several(by_cycle, in_row, unit)
-    leans = divides | _lean_matters(ratio(heaviest, total), ratio(unit, total))
-    return Glance(coarse, in_row, lightest[..., None], row_weight[..., None], divides, leans)
-
-
-def _either(of_classes: Array) -> Any:
-    return of_classes[:, 0] | of_classes[:, 1]
-
-
-def _lean_matters(share: Array, per_row: Array) -> jax.Array:
-    """From the shares of each class that its heaviest bin and one of its rows have.
-
-    Leans move an area by about a tenth of the most pairs that a bin has, as a share of all pairs.
-    Chance moves it by the root of that share over the number of rows, but less a mean of labels.
-    """
-    pairs = share[:, 0] * share[:, 1]
-    is_over_chance = pairs > jnp.maximum(per_row[:, 0] + per_row[:, 1], _FEW_PAIRS)
-    # The heaviest of many bins is some standard deviations over its due.
-    return is_over_chance | _either(share - 2.5 * jnp.sqrt(share * per_row) > _WIDE_SHARE)
-
-
-def _fills_with_several(by_cycle: jax.Array, in_row: jax.Array, unit: jax.Array) -> Any:
-    """Whether a bin of several scores fills its row. One with both classes is such a bin."""
-    fills, (n, p) = fills_row(by_cycle, in_row), jnp.unstack(by_cycle, axis=1)
-    masses = [jnp.where(fills, jnp.where((n > 0) & (p > 0), np.inf, x), 0) for x in (n, p)]
-    return _either(by_class(*_largest(masses, (1, 2))) > 1.5 * unit)
+    # Or XLA would sum the whole table again for the total.
+    in_row = lax.optimization_barrier(by_cycle.sum(2))
+    masses = Masses(in_row.sum(2), *_extremes(coarse), _filling(by_cycle, in_row))
+    row_weight = row_weight_of(masses.total)
+    return Glance(coarse, in_row, masses, row_weight, masses.needs(row_weight))
 
 
 def fills_row(by_cycle: jax.Array, in_row: jax.Array) -> jax.Array:
@@ -94,8 +107,18 @@ def fills_row(by_cycle: jax.Array, in_row: jax.Array) -> jax.Array:
     return fills[0] & fills[1]
 
 
-def _extremes(coarse: jax.Array) -> list[jax.Array]:
-    """Of each class, the heaviest bin, the lightest, and the most that one stands out by."""
+def _either(of_classes: Array) -> jax.Array:
+    return jnp.logical_or(of_classes[:, 0], of_classes[:, 1])
+
+
+def _filling(by_cycle: jax.Array, in_row: jax.Array) -> jax.Array:
+    fills, (n, p) = fills_row(by_cycle, in_row), jnp.unstack(by_cycle, axis=1)
+    masses = [jnp.where(fills, jnp.where((n > 0) & (p > 0), np.inf, x), 0) for x in (n, p)]
+    return by_class(*_largest(masses, (1, 2)))
+
+
+def _extremes(coarse: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`heaviest`, `lightest` and `prominence`, less the few bins at either infinity."""
 
     def measures(mass: jax.Array) -> list[jax.Array]:
         below, own, above = mass[:, : -2 * REACH], mass[:, REACH:-REACH], mass[:, 2 * REACH :]
@@ -104,7 +127,7 @@ def _extremes(coarse: jax.Array) -> list[jax.Array]:
     # With an axis of classes, a CPU would wake a second thread.
     largest = _largest(measures(coarse[:, 0]) + measures(coarse[:, 1]), (1,))
     heaviest, mirrored, prominence = map(by_class, largest[:3], largest[3:])
-    return [heaviest, _mirrored(mirrored), prominence]
+    return heaviest, _mirrored(mirrored), prominence
 
 
 def _mirrored(x: jax.Array) -> jax.Array:
@@ -112,7 +135,7 @@ def _mirrored(x: jax.Array) -> jax.Array:
     return (np.float32(np.inf).view(np.int32) - x.view(jnp.int32)).view(jnp.float32)
 
 
-def _largest(values: list[jax.Array], axes: tuple[int, ...]) -> list[Any]:
+def _largest(values: list[jax.Array], axes: tuple[int, ...]) -> list[jax.Array]:
     """The largest of each array, and at least 0.
 
     Positive floats are in the order of their bits, and a CPU reduces many integers in one pass.

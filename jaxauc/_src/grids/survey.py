@@ -13,7 +13,7 @@ from jax import lax
 from jaxauc._src.grids import ties
 from jaxauc._src.grids.cells import Cells, both_classes, with_ends
 from jaxauc._src.grids.geometry import Geometry
-from jaxauc._src.grids.glance import REACH, Glance, fills_row
+from jaxauc._src.grids.glance import REACH, Glance, Needs, fills_row
 from jaxauc._src.numerics.scatters import fusion_barrier
 
 
@@ -25,12 +25,14 @@ class Survey(NamedTuple):
       unit: `Σw² / Σw` of each class, roughly, as `(labels, 2, 1)`.
       weights_vary: Whether they do in each class, likewise.
       evidence: What is known of ties.
+      needs: The steps that the estimate takes.
     """
 
     fine: jax.Array
     unit: jax.Array
     weights_vary: jax.Array
     evidence: ties.Evidence
+    needs: Needs
 
 
 class Division(NamedTuple):
@@ -47,12 +49,14 @@ class Division(NamedTuple):
     is_shared: jax.Array
 
 
-def survey(geometry: Geometry, glance: Glance, fine: jax.Array) -> Survey:
+def survey(geometry: Geometry, glance: Glance, fine: jax.Array, recorded: jax.Array) -> Survey:
+    """`recorded` is `Σw² / Σw` by the state's record, or 0, as `(labels, 2)`."""
     fine = fusion_barrier(fine)
-    unit, lightest = _weight_of_a_row(glance, fine)
+    unit, lightest = _weight_of_a_row(glance, fine, recorded[..., None])
     rows = both_classes(glance.coarse / unit)
     evidence = ties.weigh(geometry, rows, both_classes(fine / unit[..., None]))
-    return Survey(fine, unit, unit > 1.5 * lightest, evidence)
+    needs = glance.masses.needs(jnp.where(glance.row_weight > 0, glance.row_weight, unit[..., 0]))
+    return Survey(fine, unit, unit > 1.5 * lightest, evidence, needs)
 
 
 def choose(geometry: Geometry, glance: Glance, survey: Survey, slots: int) -> Division:
@@ -62,7 +66,7 @@ def choose(geometry: Geometry, glance: Glance, survey: Survey, slots: int) -> Di
     rows = both_classes(coarse / survey.unit)
     padded = with_ends(rows, width=REACH)
     stands_out = rows > 2 * jnp.maximum(padded[:, : -2 * REACH], padded[:, 2 * REACH :]) + 20.5
-    worth = (fills | stands_out) & glance.divides[:, None]
+    worth = (fills | stands_out) & survey.needs.divides[:, None]
     shares, bins = lax.top_k(jnp.where(worth, both_classes(coarse / _total(glance)), 0), slots)
     cells = Cells.of(geometry, bins, shares > 0)
     is_shared = (cells.of_rows(in_row) > cells.of_bins(coarse)).any(1, keepdims=True)[..., None]
@@ -70,11 +74,13 @@ def choose(geometry: Geometry, glance: Glance, survey: Survey, slots: int) -> Di
 
 
 def _total(glance: Glance) -> jax.Array:
-    total = glance.in_row.sum(2, keepdims=True)
+    total = glance.masses.total[..., None]
     return jnp.where(total > 0, total, 1)
 
 
-def _weight_of_a_row(glance: Glance, fine: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _weight_of_a_row(
+    glance: Glance, fine: jax.Array, recorded: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """`Σw² / Σw` for each class, roughly, and the lightest slot, each as `(labels, 2, 1)`.
 
     The noise from part to part shows it at any scale, and in states that have no record of it. Ties
@@ -82,7 +88,9 @@ def _weight_of_a_row(glance: Glance, fine: jax.Array) -> tuple[jax.Array, jax.Ar
     """
     fine, total = fine.reshape(len(fine), 2, -1), _total(glance)
     noise = total * (fusion_barrier(jnp.diff(fine) / total) ** 2).sum(2, keepdims=True) / 2
-    lightest = jnp.minimum(jnp.where(fine > 0, fine, total).min(2, keepdims=True), glance.lightest)
-    recorded = jnp.where(glance.row_weight > 0, glance.row_weight, jnp.inf)
+    lightest = jnp.minimum(
+        jnp.where(fine > 0, fine, total).min(2, keepdims=True), glance.masses.lightest[..., None]
+    )
+    recorded = jnp.where(recorded > 0, recorded, jnp.inf)
     cap = jnp.where(recorded < 1.01 * lightest, lightest, 1.3 * recorded)
     return jnp.maximum(jnp.minimum(noise, cap), jnp.maximum(lightest, 1e-15 * total)), lightest

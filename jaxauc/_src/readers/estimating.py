@@ -1,9 +1,11 @@
 """Gives a reader the default grid's estimate, and skips the steps that the counts do not need.
 
-Outside jit, each step for rough scores is compiled once for all readers, and only if it is taken.
+Scores that are not smooth are called rough. Outside jit, each step for them is compiled once for
+all readers, and only if it is taken.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -14,7 +16,7 @@ from jax import lax
 
 from jaxauc._src.grids import estimate
 from jaxauc._src.grids.estimate import Estimate
-from jaxauc._src.grids.glance import Glance
+from jaxauc._src.grids.glance import Glance, Needs
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers.averaging import Measured
 from jaxauc._src.state.auc import Counts
@@ -44,7 +46,7 @@ def _traced(measure: Measure, counts: Counts) -> Measured:
 def _at_once(measure: Measure, counts: Counts) -> Measured:
     glance = counts.glance()
     return dispatch.if_needed(
-        glance.leans,
+        glance.needs.leans,
         lambda: _of_any(measure, counts, glance),
         lambda: _of_smooth(measure, counts, glance),
     )
@@ -53,7 +55,7 @@ def _at_once(measure: Measure, counts: Counts) -> Measured:
 def _of_any(measure: Measure, counts: Counts, glance: Glance) -> Measured:
     tables = counts.default_grid, glance, counts.survey(glance)
     return dispatch.if_needed(
-        glance.divides,
+        glance.needs.divides,
         lambda: measure(counts, estimate.divided(*tables)),
         lambda: measure(counts, estimate.undivided(*tables)),
     )
@@ -68,42 +70,41 @@ def _of_smooth(measure: Measure, counts: Counts, glance: Glance) -> Measured:
 
 def _in_blocks(measure: Measure, counts: Counts) -> Measured:
     """Reads every label as if it were smooth, and then the rough ones again."""
-    found, order, num_rough = _as_if_smooth(measure, counts)
+    found, order, turns = _as_if_smooth(measure, counts)
     size = _labels_in_block(counts)
 
     def correct(turn: jax.Array | int, found: Measured) -> Measured:
         labels, block = _take(counts, order, turn, size=size)
         return _put(found, labels, _of_any(measure, block, block.glance()))
 
-    if dispatch.is_traced(num_rough):
-        return lax.fori_loop(0, -(-num_rough // size), correct, found)
-    for turn in range(-(-int(jax.device_get(num_rough)) // size)):
+    if dispatch.is_traced(turns):
+        return lax.fori_loop(0, turns, correct, found)
+    for turn in range(jax.device_get(turns)):
         found = correct(dispatch.to_device(np.int32(turn)), found)
     return found
 
 
 def _labels_in_block(counts: Counts) -> int:
-    return -(-len(counts.store[0]) // -(-counts.store[0].size // BLOCK_SIZE))
+    num_blocks = math.ceil(counts.store[0].size / BLOCK_SIZE)
+    return math.ceil(len(counts.store[0]) / num_blocks)
 
 
 @jax.jit
 def _as_if_smooth(measure: Measure, counts: Counts) -> tuple[Measured, jax.Array, jax.Array]:
-    """Also the labels' numbers with the roughest first, and how many are not smooth."""
+    """Also the labels, with the roughest first, and how many blocks the rough ones fill."""
     num_labels, size = len(counts.store[0]), _labels_in_block(counts)
 
-    def read(start: jax.Array) -> tuple[Measured, jax.Array]:
+    def read(start: jax.Array) -> tuple[Measured, Needs]:
         block = jax.tree.map(lambda limb: lax.dynamic_slice_in_dim(limb, start, size), counts)
         glance = block.glance()
-        return _of_smooth(measure, block, glance), glance.leans.astype(
-            jnp.int32
-        ) + glance.divides.astype(jnp.int32)
+        return _of_smooth(measure, block, glance), glance.needs
 
     # The last block may overlap the one before.
     stack = lax.map(read, np.arange(0, num_labels, size, dtype=np.int32))
-    found, roughness = jax.tree.map(
+    found, needs = jax.tree.map(
         lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, -num_labels % size :]]), stack
     )
-    return found, jnp.argsort(-roughness), (roughness > 0).sum()
+    return found, jnp.lexsort((~needs.divides, ~needs.leans)), -(-needs.leans.sum() // size)
 
 
 @functools.partial(jax.jit, static_argnames="size")

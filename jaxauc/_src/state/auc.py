@@ -82,11 +82,12 @@ class Counts(Sums):
 
     @compiled
     def glance(self) -> Glance:
-        return glance(self.default_grid, self._tables()[0], self._row_weight)
+        return glance(self.default_grid, self._tables()[0], self._certain_row_weight)
 
     @compiled
     def survey(self, glance: Glance) -> Survey:
-        return survey(self.default_grid, glance, self._tables()[1])
+        recorded = self._row_weight(glance.masses.total)
+        return survey(self.default_grid, glance, self._tables()[1], recorded)
 
     def _tables(self) -> tuple[jax.Array, jax.Array]:
         """Those of the default grid. Each is added up apart, so that one can be read alone."""
@@ -118,6 +119,10 @@ class Counts(Sums):
         weight = ratio(squares + ones, mass)
         capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
         return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
+
+    def _certain_row_weight(self, mass: jax.Array) -> jax.Array:
+        """Rows of weight 1 leave no record, but neither did any in the first release."""
+        return jnp.where(self._unrecorded(mass) > 0, 0, self._row_weight(mass))
 
     def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
         return by_class(*(self.spec.layout.side_sum(self.slots, which) for which in sums))
