@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer, filling
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
@@ -134,15 +135,13 @@ def update(
       >>> print(jaxauc.compute(state))
       0.75
     """
-    if not isinstance(state, Buffer):
-        require_state(state)
-    inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
+    arrays = labels, scores, weights, mask, slices
     if isinstance(state, Buffer):
         ids = None if groups is None else narrow(as_ids("groups", groups))
-        return filling.update(state, inputs, ids, axis_name=axis_name)
+        return filling.update(state, inputs_of(for_device, *arrays), ids, axis_name=axis_name)
     if groups is not None:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
-    return verbs.update(state, inputs, axis_name=axis_name)
+    return verbs.update(require_state(state), inputs_of(for_device, *arrays), axis_name=axis_name)
 
 
 def decay(state: State, factor: ArrayLike) -> State:
@@ -173,9 +172,22 @@ def reset(state: Stream) -> Stream:
     Returns:
       An empty state with the settings, shape and sharding of `state`.
     """
+    _module_of(state).unpack(state, stacked=True)
+    return _zeros_like(state)
+
+
+@jax.jit
+def _zeros_like(state: Stream) -> Stream:
+    # Zeros made from the state keep its sharding, which constant zeros would not.
+    return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), state)
+
+
+def _module_of(state: object) -> Any:
+    """That which has `unpack`, `add` and `unstack` for this kind of stream."""
     if isinstance(state, Buffer):
-        return filling.emptied(state)
-    return pytree.emptied(require_state(state))
+        return filling
+    require_state(state)
+    return pytree
 
 
 def merge(*states: Stream, axis: int | None = None) -> Stream:
@@ -197,8 +209,8 @@ def merge(*states: Stream, axis: int | None = None) -> Stream:
     """
     if not states:
         raise ValueError("merge needs at least one state.")
-    kind: Any = filling if isinstance(states[0], Buffer) else pytree
-    for state in states:
+    kind = _module_of(states[0])
+    for state in states[1:]:
         if kind is pytree:
             require_state(state)
         elif not isinstance(state, Buffer):

@@ -55,6 +55,9 @@ READERS = {
     "roc_curve": functools.partial(jaxauc.roc_curve, max_points=100),
     "confusion": functools.partial(jaxauc.confusion, thresholds=0.5),
     "operating_point": functools.partial(jaxauc.operating_point, max_fpr=0.1),
+    "operating_point(max_fpr=[100 limits])": functools.partial(
+        jaxauc.operating_point, max_fpr=np.linspace(0, 1, 100)
+    ),
 }
 
 

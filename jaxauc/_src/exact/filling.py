@@ -152,10 +152,3 @@ def unstack(buffer: Buffer, *, axis: int, in_order: bool = False) -> Buffer:
     return Buffer(
         {spec.name: join(jax.tree.map(lambda x: jnp.moveaxis(x, axis, depth - 1), stack))}
     )
-
-
-@jax.jit
-def emptied(buffer: Buffer) -> Buffer:
-    unpack(buffer, stacked=True)
-    # Zeros made from the buffer keep its sharding, which constant zeros would not.
-    return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), buffer)

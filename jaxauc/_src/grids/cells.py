@@ -16,8 +16,8 @@ from jax import lax
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
 from jaxauc._src.numerics.dispatch import if_needed
+from jaxauc._src.numerics.kernels import own_kernel
 from jaxauc._src.numerics.scans import running_max, sum_before
-from jaxauc._src.numerics.scatters import own_kernel
 
 
 def both_classes(mass: jax.Array) -> jax.Array:

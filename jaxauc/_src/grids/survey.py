@@ -14,7 +14,7 @@ from jaxauc._src.grids import ties
 from jaxauc._src.grids.cells import Cells, both_classes, with_ends
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.grids.glance import REACH, Glance, Needs, fills_row
-from jaxauc._src.numerics.scatters import fusion_barrier
+from jaxauc._src.numerics.kernels import fusion_barrier
 
 
 class Survey(NamedTuple):

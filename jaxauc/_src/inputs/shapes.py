@@ -5,7 +5,8 @@ import math
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.scatters import MAX_ROWS, is_known
+from jaxauc._src.numerics.kernels import is_known
+from jaxauc._src.numerics.scatters import MAX_ROWS
 
 
 def align(task: Task, inputs: Inputs) -> Inputs:

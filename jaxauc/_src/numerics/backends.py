@@ -17,12 +17,14 @@ import numpy as np
 from jax import lax
 from jax.scipy import special
 
-from jaxauc._src.numerics import scatters
+from jaxauc._src.numerics import kernels, scatters
 
 Array: TypeAlias = jax.Array | np.ndarray
 # Whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
 ArrayLike: TypeAlias = Any
 _NUMPY = np.ndarray, np.generic
+# How many calls `each_in_turn` makes together, and how many entries an accelerator has room for.
+_AT_ONCE, _ACCELERATOR_ROOM = 8, 2**26
 
 
 def namespace(*arrays: object) -> ModuleType:
@@ -51,7 +53,7 @@ def prefers_cumsum(x: Array) -> bool:
     """Whether a plain running sum, in the widest float, is the quickest or the only way."""
     if isinstance(x, np.ndarray):
         return x.size < 2**13
-    return not scatters.is_known(x.shape[-1])
+    return not kernels.is_known(x.shape[-1])
 
 
 def may_be_true(flags: Array) -> bool:
@@ -94,7 +96,7 @@ def weighted_sum(weights: Array, values: Array) -> Array:
     products = weights * values
     if isinstance(products, jax.Array):
         # On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with its products.
-        products = scatters.own_kernel(products)
+        products = kernels.own_kernel(products)
     return products.sum(-1)
 
 
@@ -120,13 +122,19 @@ def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
     return each_in_turn(lambda rows: function(*rows), arrays)
 
 
-def each_in_turn(function: Callable[[Any], Any], tree: Any, *, at_once: int | None = None) -> Any:
-    """`lax.map`, whose memory is that of a few entries, or on the host a loop."""
+def each_in_turn(function: Callable[[Any], Any], tree: Any, *, size: int = 1) -> Any:
+    """`jax.vmap` of a function of arrays of about this size, in turns if that bounds its memory."""
     leaves = jax.tree.leaves(tree)
-    if namespace(*leaves) is jnp:
-        return lax.map(function, tree, batch_size=at_once)
-    results = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
-    return jax.tree.map(lambda *values: np.stack(values), *results)
+    if namespace(*leaves) is np:
+        each = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
+        return jax.tree.map(lambda *values: np.stack(values), *each)
+    in_turns = functools.partial(lax.map, function, tree)
+    if len(leaves[0]) <= _AT_ONCE:
+        return in_turns(batch_size=_AT_ONCE)
+    return lax.platform_dependent(
+        cpu=lambda: in_turns(batch_size=_AT_ONCE),
+        default=lambda: in_turns(batch_size=max(_AT_ONCE, _ACCELERATOR_ROOM // size)),
+    )
 
 
 def first_rows(x: Array, count: Array) -> Array:

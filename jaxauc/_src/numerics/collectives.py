@@ -4,6 +4,7 @@ Inside `shard_map`, JAX's own collectives fail an assertion on an axis of `vmap`
 behind `psum` does not.
 """
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -26,22 +27,18 @@ def psum(tree: Any, axis_name: Hashable | None) -> Any:
     return lax.psum(tree, of_mesh) if of_mesh else tree
 
 
-def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int) -> Any:
-    """Everyone's arrays, joined along `axis` in order, and marked as the same everywhere."""
+def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool = False) -> Any:
+    """Everyone's arrays, joined along `axis` in order, and marked as the same everywhere.
+
+    With `by_sum` it is an all-reduce, which `vmap` and any mesh can do.
+    """
     for name in reversed(_names(axis_name)):
-        if name in _manual_axes():
-            tree = lax.all_gather(tree, name, axis=axis, tiled=True, to="invarying")
+        if by_sum or (_manual_axes() and name not in _manual_axes()):
+            tree = jax.tree.map(functools.partial(_gather_by_sum, name=name, axis=axis), tree)
         elif _manual_axes():
-            tree = jax.tree.map(lambda x, name=name: _gather_by_sum(x, name, axis), tree)
+            tree = lax.all_gather(tree, name, axis=axis, tiled=True, to="invarying")
         else:
             tree = lax.all_gather(tree, name, axis=axis, tiled=True)
-    return tree
-
-
-def gather_by_sum(tree: Any, axis_name: Hashable | None) -> Any:
-    """`all_gather` along the first axis, as an all-reduce, which `vmap` and any mesh can do."""
-    for name in reversed(_names(axis_name)):
-        tree = jax.tree.map(lambda x, name=name: _gather_by_sum(x, name, 0), tree)
     return tree
 
 

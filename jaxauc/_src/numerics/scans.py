@@ -14,7 +14,7 @@ from jaxauc._src.numerics.backends import (
     prefers_cumsum,
     widest_float,
 )
-from jaxauc._src.numerics.scatters import fusion_barrier, is_known
+from jaxauc._src.numerics.kernels import fusion_barrier, is_known
 
 _BLOCK, _SHORT = 16, 72
 _EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)

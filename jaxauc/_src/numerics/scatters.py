@@ -11,13 +11,11 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.kernels import fusion_barrier, is_known
 from jaxauc._src.numerics.limbs import Limbs
 
 # Counts within one batch are int32.
 MAX_ROWS = 2**30
-# On a CPU, starting a kernel takes longer than its work on fewer entries than this.
-TINY = 2**10
-_FOR_ONE_THREAD = 40_000
 
 
 class Entries(NamedTuple):
@@ -28,48 +26,6 @@ class Entries(NamedTuple):
 
     places: jax.Array
     amounts: jax.Array
-
-
-def is_known(size: int) -> bool:
-    """Whether a size is a number. Under `jax.export` it can be a symbol, which has no order."""
-    return not jax.export.is_symbolic_dim(size)
-
-
-def fusion_barrier(x: jax.typing.ArrayLike) -> jax.Array:
-    """On a CPU, a scatter that does nothing, or `x` is computed again for each use. For speed only.
-
-    In JAX 0.10, that backend fuses straight through `lax.optimization_barrier`.
-    """
-    x = jnp.asarray(x)
-    if not is_known(x.size) or not x.size:
-        return x
-    axes = tuple(range(x.ndim))
-    # Both places are out of range. A constant that is even, or counts up, would take a kernel.
-    places, values = np.tile(np.array([[-1], [-2]], np.int32), x.ndim), np.array([1, 0], x.dtype)
-    numbers = lax.ScatterDimensionNumbers((), axes, axes)
-    return lax.platform_dependent(
-        x, cpu=lambda x: lax.scatter(x, places, values, numbers), default=lambda x: x
-    )
-
-
-def own_kernel(x: jax.typing.ArrayLike) -> jax.Array:
-    """A `fusion_barrier` for an `x` that takes work, in the form that is quickest at its size.
-
-    JAX 0.10 wakes a second thread of a CPU for work that takes less time than the waking, unless
-    it writes a slice into an array that the compiler cannot see.
-    """
-    x = jnp.asarray(x)
-    if not is_known(x.size) or x.size < TINY:
-        return x
-    if x.size > _FOR_ONE_THREAD:
-        return fusion_barrier(x)
-
-    def on_one_thread(x: jax.Array) -> jax.Array:
-        longer = lax.optimization_barrier(jnp.zeros_like(x, shape=(x.size + 1,)))
-        longer = lax.dynamic_update_slice_in_dim(longer, x.ravel(), 0, 0)
-        return fusion_barrier(longer)[:-1].reshape(x.shape)
-
-    return lax.platform_dependent(x, cpu=on_one_thread, default=lambda x: x)
 
 
 def scatter_add(table: jax.Array, entries: Sequence[Entries]) -> jax.Array:

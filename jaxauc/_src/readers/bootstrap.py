@@ -128,13 +128,7 @@ def bootstrap(
     else:
         samples = dispatch.compiled_once(_on_device)(rows, keys, reader=reader)
 
-    def end(share: Array) -> Any:
-        def of_leaf(value: Array, samples: Array) -> Array:
-            return dispatch.host_first(_quantile, samples, value, rows.num_units, level, share)
-
-        return jax.tree.map(of_leaf, value, samples)
-
-    interval = Interval(end((1 - level) / 2), end((1 + level) / 2))
+    interval = dispatch.host_first(_interval, samples, value, rows.num_units, level)
     if not causes.holds_nan(value):
         causes.warn_if_nan(interval, lambda: _TOO_FEW)
     return dispatch.to_device(interval)
@@ -213,13 +207,17 @@ def _on_device(rows: _Sorted, keys: jax.Array, *, reader: Callable[[Exact], Any]
     return lax.map(lambda key: reader(rows.resampled(_draws(key, rows.num_units, size))), keys)
 
 
-def _quantile(samples: Array, value: Array, num_units: Array, level: Array, share: Array) -> Array:
-    """The nearest sample to a quantile. An interpolation would fail on an infinite threshold."""
-    xp = namespace(samples)
-    samples = xp.sort(samples.astype(widest_float(samples)), 0)
-    count = (samples == samples).sum(0, dtype=np.int32)
-    place = share.astype(samples.dtype) * (count - 1).astype(samples.dtype)
-    index = xp.round(place).astype(np.int32).clip(0, len(samples) - 1)
-    found = xp.take_along_axis(samples, index[None], 0)[0]
-    enough = (count >= round((1 - _MOST_UNDEFINED) * len(samples))) & (num_units > 1)
-    return xp.where(enough & (value == value) & (level > 0) & (level < 1), found, np.nan)
+def _interval(samples: Any, value: Any, num_units: Array, level: Array) -> Interval:
+    """The nearest samples to two quantiles. Interpolation would fail on an infinite threshold."""
+    ordered = jax.tree.map(lambda x: namespace(x).sort(x.astype(widest_float(x)), 0), samples)
+
+    def quantile(share: Array, samples: Array, value: Array) -> Array:
+        xp, count = namespace(samples), (samples == samples).sum(0, dtype=np.int32)
+        place = share.astype(samples.dtype) * (count - 1).astype(samples.dtype)
+        index = xp.round(place).astype(np.int32).clip(0, len(samples) - 1)
+        found = xp.take_along_axis(samples, index[None], 0)[0]
+        enough = (count >= round((1 - _MOST_UNDEFINED) * len(samples))) & (num_units > 1)
+        return xp.where(enough & (value == value) & (level > 0) & (level < 1), found, np.nan)
+
+    shares = (1 - level) / 2, (1 + level) / 2
+    return Interval(*(jax.tree.map(functools.partial(quantile, x), ordered, value) for x in shares))

@@ -7,6 +7,7 @@ import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxauc._src.inputs import causes, options
@@ -99,7 +100,10 @@ def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: i
     chance, is_outside = _probabilities(source, tally, from_logits)
     outside = (is_outside & (tally.positives + tally.negatives > 0)).any(1, keepdims=True)
 
-    index, passed, width = _crossings(source, tally, from_logits, num_bins)
+    edges = _Edges.of(num_bins, from_logits, tally.thresholds.dtype)
+    index, passed, width = (
+        _within_bins(tally, edges, from_logits) if source.binned else _between_scores(tally, edges)
+    )
     in_ranges = functools.partial(_in_ranges, index, passed)
     weight = in_ranges(tally.positives.astype(dtype) + tally.negatives.astype(dtype))
     share, hits, expected = ratio(weight, total), in_ranges(p), in_ranges((p + n) * chance)
@@ -135,33 +139,50 @@ def _probabilities(source: Source, tally: Tally, from_logits: bool) -> tuple[Arr
     return _as_probability(scores, from_logits), ((scores < 0) | (scores > 1)) & (not from_logits)
 
 
-def _crossings(
-    source: Source, tally: Tally, from_logits: bool, num_bins: int
-) -> tuple[Array, Array, Array | float]:
-    """For each inner edge, descending: its bin, the share of that above it, and the bin's width."""
-    xp, (labels, length) = namespace(tally.positives), tally.positives.shape
-    edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
-    scores = np.log(edges / (1 - edges)) if from_logits else edges
-    rounded = scores.astype(tally.thresholds.dtype)
-    # Where rounding raised an edge, a score that equals the result is above the edge.
-    strictly = rounded <= scores
-    wanted = xp.broadcast_to(xp.asarray(rounded), (labels, num_bins - 1))
-    above = points.count_bins(tally, wanted, inclusive=False)
-    if not source.binned:
-        index = xp.where(strictly[None], above, points.count_bins(tally, wanted, inclusive=True))
-        passed = (index == length).astype(widest_float(wanted))
-        return index.clip(max=length - 1), passed, 0.0
+class _Edges(NamedTuple):
+    """The edges between the ranges, descending.
 
-    index = above.clip(max=length - 1)
+    Attributes:
+      probabilities: In float64.
+      scores: The nearest scores of the tally's type.
+      strictly: Whether a row at that score is below the edge, as it is unless rounding raised it.
+    """
+
+    probabilities: np.ndarray
+    scores: np.ndarray
+    strictly: np.ndarray
+
+    @classmethod
+    def of(cls, num_bins: int, from_logits: bool, dtype: np.dtype) -> "_Edges":
+        edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
+        scores = np.log(edges / (1 - edges)) if from_logits else edges
+        return cls(edges, scores.astype(dtype), scores.astype(dtype) <= scores)
+
+    def count_bins(self, tally: Tally, *, inclusive: bool) -> Array:
+        xp, shape = namespace(tally.positives), (len(tally.positives), len(self.scores))
+        return points.count_bins(tally, xp.broadcast_to(self.scores, shape), inclusive=inclusive)
+
+
+def _between_scores(tally: Tally, edges: _Edges) -> tuple[Array, Array, float]:
+    """As `_within_bins`, for bins that are single scores."""
+    above, at_or_above = (edges.count_bins(tally, inclusive=x) for x in (False, True))
+    index = namespace(above).where(edges.strictly[None], above, at_or_above)
+    last = tally.positives.shape[1] - 1
+    return index.clip(max=last), (index > last).astype(widest_float(index)), 0.0
+
+
+def _within_bins(tally: Tally, edges: _Edges, from_logits: bool) -> tuple[Array, Array, Array]:
+    """For each edge: its bin, the share of that above it, and the bin's width."""
+    index = edges.count_bins(tally, inclusive=False).clip(max=tally.positives.shape[1] - 1)
     ends = points.take(tally.thresholds, index), points.take(points.tops(tally), index)
     low, high = (_as_probability(end, from_logits) for end in ends)
     if tally.places is None or tally.interior is None:
-        passed = ratio((high - edges.astype(np.float32)[None]).clip(0, high - low), high - low)
-        return index, passed, high - low
-    first_above = from_ordinal(ordinal(rounded) + strictly.astype(np.int32))[None]
-    passed = xp.where(
+        above = high - edges.probabilities.astype(np.float32)[None]
+        return index, ratio(above.clip(0, high - low), high - low), high - low
+    first_above = from_ordinal(ordinal(edges.scores) + edges.strictly.astype(np.int32))[None]
+    passed = jnp.where(
         points.take(tally.interior.tied, index) == 1,
-        tally.places.tie_reaches(xp.asarray(rounded), strictly).astype(np.float32),
+        tally.places.tie_reaches(jnp.asarray(edges.scores), edges.strictly).astype(np.float32),
         tally.places.share_reaching(first_above, *ends),
     )
     return index, passed, high - low

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.kernels import fusion_barrier
 from jaxauc._src.numerics.scans import running_max, sum_before
-from jaxauc._src.numerics.scatters import fusion_barrier
 from jaxauc._src.readers import points
 from jaxauc._src.tally import Tally
 

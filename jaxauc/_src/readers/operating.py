@@ -112,7 +112,7 @@ def _operating_points(
         return best(limits)
     xp = namespace(tally.positives)
     limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
-    found, margin = each_in_turn(best, limits, at_once=8)
+    found, margin = each_in_turn(best, limits, size=tally.positives.size)
     fields = (xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found)
     return Estimated(Confusion(*fields), None if margin is None else xp.moveaxis(margin, 0, -1))
 

@@ -15,8 +15,8 @@ from jaxauc._src.numerics.backends import (
     widest_float,
 )
 from jaxauc._src.numerics.dispatch import where_they_are
+from jaxauc._src.numerics.kernels import fusion_barrier
 from jaxauc._src.numerics.scans import monotone_cumsum, running_max
-from jaxauc._src.numerics.scatters import fusion_barrier
 from jaxauc._src.tally import Tally
 
 # Up to this many thresholds, summing for each takes less time and memory than the whole curve.
@@ -96,7 +96,7 @@ def take(values: Array, index: Array) -> Array:
 
 def at_every_bin(tally: Tally) -> Confusion:
     """The counts at each bin's threshold, as `(labels, bins)`."""
-    (tp, fn), (fp, tn) = (_running(mass) for mass in (tally.positives, tally.negatives))
+    (tp, fn), (fp, tn) = (_above_and_below(mass) for mass in (tally.positives, tally.negatives))
     counts = tp[:, 1:], fp[:, 1:], tn[:, 1:], fn[:, 1:]
     if tally.interior is not None:
         return Confusion(tally.thresholds, *counts)
@@ -108,7 +108,7 @@ def at_every_bin(tally: Tally) -> Confusion:
     return Confusion(tally.thresholds, *(take(count, last) for count in counts))
 
 
-def _running(mass: Array) -> tuple[Array, Array]:
+def _above_and_below(mass: Array) -> tuple[Array, Array]:
     """For each i from 0 to the number of bins, the mass of the first i bins and of the rest.
 
     The rest is summed from the bottom, since a difference of large totals would lose a small count.
@@ -129,7 +129,7 @@ def after_bins(tally: Tally, thresholds: Array, num_bins: Array) -> Confusion:
 
     def divide(mass: Array) -> tuple[Array, Array]:
         if not 0 < num_bins.shape[1] <= _FEW:
-            above, below = _running(mass)
+            above, below = _above_and_below(mass)
             return take(above, num_bins), take(below, num_bins)
         xp = namespace(mass)
         is_above = xp.arange(mass.shape[1], dtype=np.int32)[None, None] < num_bins[..., None]

@@ -16,7 +16,7 @@ from jax import lax
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import chunks, dispatch, limbs, scatters
+from jaxauc._src.numerics import chunks, dispatch, kernels, limbs, scatters
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries
@@ -32,7 +32,7 @@ CHUNK_SIZE = 2**20
 
 def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) -> Limbs:
     """As `accumulate.add`."""
-    if not scatters.is_known(inputs.scores.size):
+    if not kernels.is_known(inputs.scores.size):
         return accumulate.add(spec, store, inputs, axis_name)
     aligned = shapes.align(spec.task, inputs)
 
@@ -100,7 +100,7 @@ def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[ja
     """Each row's place in each table. Two slots are routed together, as the halves of one word."""
     if len(slots) == 2:
         chex.assert_scalar_in(2 * layout.width, 0, 2**16)
-        word = scatters.own_kernel(layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001))
+        word = kernels.own_kernel(layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001))
         routed = [word >> 16, word & 0xFFFF]
     else:
         routed = [layout.route(slot, batch) for slot in slots]

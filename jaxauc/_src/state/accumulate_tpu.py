@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import products, scatters
+from jaxauc._src.numerics import kernels, products
 from jaxauc._src.numerics.collectives import psum
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries
@@ -23,7 +23,7 @@ from jaxauc._src.state.spec import Spec
 
 def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) -> Limbs:
     """As `accumulate.add`."""
-    if not scatters.is_known(inputs.scores.size):
+    if not kernels.is_known(inputs.scores.size):
         return accumulate.add(spec, store, inputs, axis_name)
     batch, layout = batch_of(spec, shapes.align(spec.task, inputs)), spec.layout
     amounts, num_slices = amounts_of(batch), spec.task.num_slices or 1

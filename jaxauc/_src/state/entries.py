@@ -11,7 +11,7 @@ from jax import lax
 from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.batch import Batch, judge
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import collectives, dispatch, scatters
+from jaxauc._src.numerics import collectives, dispatch, kernels, scatters
 from jaxauc._src.numerics.backends import as_float32
 from jaxauc._src.numerics.scatters import Entries
 from jaxauc._src.state.layout import TOTAL, Layout, SideSum
@@ -57,7 +57,7 @@ def sum_each(layout: Layout, batch: Batch, terms: list[jax.Array]) -> list[jax.A
         # Or a GPU may fuse the sums into a scatter, where one thread would take every row.
         return list(lax.optimization_barrier(jax.vmap(add_up)(stack)))
 
-    if scatters.is_known(terms[0].size) and terms[0].size < scatters.TINY:
+    if kernels.is_known(terms[0].size) and terms[0].size < kernels.TINY:
         return in_one_kernel()
     return lax.platform_dependent(cpu=lambda: [add_up(x) for x in terms], default=in_one_kernel)
 
@@ -77,7 +77,7 @@ def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[En
     """All that a batch adds, given its places in each table. The amounts have one type."""
     amounts = amounts_of(batch)
     if batch.weights is not None:
-        amounts = scatters.own_kernel(amounts)
+        amounts = kernels.own_kernel(amounts)
     sums = side_sums(spec, batch, amounts, functools.partial(sum_each, spec.layout, batch))
     dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
     amounts = amounts.astype(dtype)
@@ -89,7 +89,7 @@ def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[En
 def are_few(entries: Sequence[Entries], num_slots: int) -> bool:
     """Whether visiting the entries' places is quicker than a pass over this many slots."""
     count = sum(each.places.size for each in entries)
-    return scatters.is_known(count) and count < min(num_slots / _SLOTS_FOR_AN_ENTRY, 2**24)
+    return kernels.is_known(count) and count < min(num_slots / _SLOTS_FOR_AN_ENTRY, 2**24)
 
 
 def joined(entries: Sequence[Entries]) -> Entries:
@@ -107,8 +107,8 @@ def send_if_few(
     devices = 1 if axis_name is None else lax.axis_size(axis_name)
     count = devices * sum(each.places.size for each in entries)
     is_split = axis_name is not None or dispatch.may_be_sharded(entries)
-    if not (is_split and scatters.is_known(count) and 2 * count < layout.size):
+    if not (is_split and kernels.is_known(count) and 2 * count < layout.size):
         return entries, axis_name
     wide = [each._replace(places=each.places.astype(jnp.int32)) for each in entries]
     whole = joined(jax.tree.map(collectives.replicated, wide))
-    return [collectives.gather_by_sum(whole, axis_name)], None
+    return [collectives.all_gather(whole, axis_name, axis=0, by_sum=True)], None

@@ -10,8 +10,8 @@ from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.kernels import own_kernel
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import own_kernel
 from jaxauc._src.state.layout import LOSS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 

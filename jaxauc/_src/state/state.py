@@ -97,13 +97,6 @@ def empty(name: str) -> State:
     return State({name: (jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))})
 
 
-@jax.jit
-def emptied(state: State) -> State:
-    unpack(state, stacked=True)
-    # Zeros made from the state keep its sharding, which constant zeros would not.
-    return jax.tree.map(lambda x: (x < -jnp.inf).astype(jnp.float32), state)
-
-
 @compiled_verb
 def add(a: State, b: State) -> State:
     first, second = unpack(a), unpack(b)

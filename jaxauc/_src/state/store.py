@@ -15,8 +15,9 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.kernels import fusion_barrier
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import Entries, fusion_barrier, histogram
+from jaxauc._src.numerics.scatters import Entries, histogram
 from jaxauc._src.state.layout import Layout
 
 # A remainder is at most 2**23, and at most twice this many rows join it before the next carry.
