@@ -149,7 +149,7 @@ def test_inside_a_mixed_precision_layer_with_slices():
     close(np.sum(jaxauc.totals(layer.auc.state)), 512)
 
 
-@keras.saving.register_keras_serializable()
+@keras.saving.register_keras_serializable("tests")
 def recall_at_fpr(state):
     return {"recall": jaxauc.operating_point(state, max_fpr=0.1).tpr.mean()}
 

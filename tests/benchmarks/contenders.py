@@ -19,12 +19,14 @@ def installed(package):
 
 
 def rows(*shape, kind="spread", prevalence=0.3):
-    """Labels and probabilities, on the host."""
+    """Labels and scores, on the host."""
     rng = np.random.default_rng(0)
     labels = rng.random(shape) < prevalence
     scores = np.float32(1 / (1 + np.exp(0.6 - 1.2 * labels - rng.normal(size=shape))))
     if kind == "peaked":
         scores[rng.random(shape) < 0.95] = 1e-3
+    if kind == "far logits":
+        scores = 1.5 * np.log(scores / (1 - scores)) - 8
     if kind == "sorted":
         order = scores.argsort()
         labels, scores = labels[order], scores[order]

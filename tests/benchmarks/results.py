@@ -20,11 +20,10 @@ import jaxauc
 
 
 def readers():
-    table(
-        "Calls on a default state", "Call", "Eager", "Jitted", "Jitted, in updates of 65,536 rows"
-    )
-    batch = jax.device_put(rows(65_536))
-    state = jaxauc.update(jaxauc.init(), *batch)
+    kinds = {"Smooth": "spread", "Wide bins": "far logits", "Divided bins": "peaked"}
+    table("Calls on a default state, jitted", "Call", *kinds, "Smooth, eager")
+    states = {k: jaxauc.update(jaxauc.init(), *rows(65_536, kind=kinds[k])) for k in kinds}
+    state = states["Smooth"]
     for function, *arguments in [
         *((f,) for f in (jaxauc.compute, jaxauc.average_precision, jaxauc.bounds)),
         *((jaxauc.partial_auc, 0.1), (jaxauc.confidence_interval,), (jaxauc.totals,)),
@@ -35,11 +34,10 @@ def readers():
         (named(jaxauc.operating_point, max_fpr=[0.001, 0.01, 0.1]),),
         *((jaxauc.confusion, 0.5), (jaxauc.merge, state), (jaxauc.decay, 0.9), (jaxauc.reset,)),
     ]:
-        calls = {"eager": function, "jit": jax.jit(function)}
-        steps = {how: functools.partial(call, state, *arguments) for how, call in calls.items()}
-        times = race(steps | {"update": ours(batch)})
-        share = f"{times['jit'] / times['update']:.1f}"
-        row(f"`{function.__name__}`", duration(times["eager"]), duration(times["jit"]), share)
+        jitted = jax.jit(function)
+        steps = {kind: functools.partial(jitted, x, *arguments) for kind, x in states.items()}
+        times = race(steps | {"eager": functools.partial(function, state, *arguments)})
+        row(f"`{function.__name__}`", *map(duration, times.values()))
 
 
 def named(reader, **options):
