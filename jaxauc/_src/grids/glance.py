@@ -15,6 +15,7 @@ from jax import lax
 from jaxauc._src.grids.cells import by_class
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.kernels import fusion_barrier
 
 # A bin with this share of its row, in both classes, has the shape of the row.
 _FILLS_ROW = 0.9503
@@ -93,6 +94,7 @@ def glance(
     geometry: Geometry, coarse: jax.Array, row_weight_of: Callable[[jax.Array], jax.Array]
 ) -> Glance:
     """`row_weight_of` gives `row_weight` from each class's mass, both as `(labels, 2)`."""
+    coarse = fusion_barrier(coarse)
     by_cycle = geometry.by_cycle(coarse)
     # Or XLA would sum the whole table again for the total.
     in_row = lax.optimization_barrier(by_cycle.sum(2))

@@ -95,7 +95,8 @@ def _as_if_smooth(measure: Measure, counts: Counts) -> tuple[Measured, jax.Array
     num_labels, size = len(counts.store[0]), _labels_in_block(counts)
 
     def read(start: jax.Array) -> tuple[Measured, Needs]:
-        block = jax.tree.map(lambda limb: lax.dynamic_slice_in_dim(limb, start, size), counts)
+        cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        block = jax.tree.map(lambda limb: cut(limb, start, size), counts)
         glance = block.glance()
         return _of_smooth(measure, block, glance), glance.needs
 

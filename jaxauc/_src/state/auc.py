@@ -125,7 +125,8 @@ class Counts(Sums):
         return jnp.where(self._unrecorded(mass) > 0, 0, self._row_weight(mass))
 
     def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
-        return by_class(*(self.spec.layout.side_sum(self.slots, which) for which in sums))
+        side_sum, (front, back) = self.spec.layout.side_sum, self.store
+        return by_class(*(side_sum(front, which) + side_sum(back, which) for which in sums))
 
     def snap(self, thresholds: Array) -> jax.Array:
         return self.spec.grid.snap(jnp.asarray(thresholds))

@@ -70,7 +70,10 @@ def _sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
         return scatters.histogram(entries, layout.num_labels)[0]
     if batch.present is None and values.dtype == jnp.int32:
         return jnp.full(layout.num_labels, shapes.count_rows(values), jnp.int32)
-    return values.sum(tuple(range(values.ndim - 1)), values.dtype)
+    # A CPU sums floats several times as fast, and they count exactly up to 2**24.
+    is_short = kernels.is_known(values.size) and shapes.count_rows(values) <= 2**24
+    dtype = jnp.float32 if is_short else values.dtype
+    return values.astype(dtype).sum(tuple(range(values.ndim - 1)), dtype).astype(values.dtype)
 
 
 def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[Entries]:
