@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-# Starting a kernel takes longer than its work on fewer entries than this.
-TINY = 2**10
+_TINY = 2**9
 # Waking a second thread takes longer than it saves on fewer than this.
 _FOR_ONE_THREAD = 40_000
 
@@ -14,6 +13,11 @@ _FOR_ONE_THREAD = 40_000
 def is_known(size: int) -> bool:
     """Whether a size is a number. Under `jax.export` it can be a symbol, which has no order."""
     return not jax.export.is_symbolic_dim(size)
+
+
+def is_worth_a_kernel(x: jax.Array) -> bool:
+    """Whether simple work on `x` is sure to take longer than starting a kernel."""
+    return is_known(x.size) and x.size >= _TINY
 
 
 def fusion_barrier(x: jax.typing.ArrayLike) -> jax.Array:
@@ -40,9 +44,7 @@ def own_kernel(x: jax.typing.ArrayLike) -> jax.Array:
     that the compiler cannot see.
     """
     x = jnp.asarray(x)
-    if not is_known(x.size) or x.size < TINY:
-        return x
-    if x.size > _FOR_ONE_THREAD:
+    if not (is_worth_a_kernel(x) and x.size <= _FOR_ONE_THREAD):
         return fusion_barrier(x)
 
     def on_one_thread(x: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from jaxauc._src.state.layout import TOTAL, Layout, SideSum
 from jaxauc._src.state.spec import Spec
 
 # Visiting the place of one entry takes about as long as passing over this many slots.
-_SLOTS_FOR_AN_ENTRY = 6
+_SLOTS_FOR_AN_ENTRY = 10
 
 AddUp: TypeAlias = Callable[[list[jax.Array]], list[jax.Array]]
 
@@ -57,7 +57,7 @@ def sum_each(layout: Layout, batch: Batch, terms: list[jax.Array]) -> list[jax.A
         # Or a GPU may fuse the sums into a scatter, where one thread would take every row.
         return list(lax.optimization_barrier(jax.vmap(add_up)(stack)))
 
-    if kernels.is_known(terms[0].size) and terms[0].size < kernels.TINY:
+    if not kernels.is_worth_a_kernel(terms[0]):
         return in_one_kernel()
     return lax.platform_dependent(cpu=lambda: [add_up(x) for x in terms], default=in_one_kernel)
 
@@ -79,7 +79,7 @@ def _sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
 def entries_of(spec: Spec, batch: Batch, places: Sequence[jax.Array]) -> list[Entries]:
     """All that a batch adds, given its places in each table. The amounts have one type."""
     amounts = amounts_of(batch)
-    if batch.weights is not None:
+    if batch.weights is not None and kernels.is_worth_a_kernel(amounts):
         amounts = kernels.own_kernel(amounts)
     sums = side_sums(spec, batch, amounts, functools.partial(sum_each, spec.layout, batch))
     dtype = jnp.int32 if all(x.dtype == jnp.int32 for x in sums.values()) else jnp.float32
