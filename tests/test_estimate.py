@@ -189,6 +189,12 @@ def test_light_weights_that_left_no_record_hide_no_cluster():
         close(jaxauc.compute(state), expected, 2e-3)
 
 
+def test_thresholds_among_a_few_rows_lie_within_a_key_of_their_scores():
+    scores = np.float32([0.1, 0.3, 0.6, 0.8])
+    point = jaxauc.operating_point(streamed([0, 1, 0, 1], scores), min_tpr=[0.5, 1])
+    close(point.thresholds, scores[[3, 1]], 4e-6)
+
+
 def test_a_few_close_scores_are_divided_and_a_small_cluster_too():
     close(jaxauc.compute(streamed([0, 1, 0, 1], [0.1, 0.3701, 0.37, 0.9])), 1)
     labels, z = binormal(5000)

@@ -23,6 +23,8 @@ _FILLS_ROW = 0.9503
 REACH = 4
 # In one class, chance seldom puts a bin so many rows over that.
 _PROMINENT_ROWS = 13.5
+# No class of a worked example has more.
+_FEW_ROWS = 25.5
 # If no bin has this share of the pairs, all their leans move an area by about 1e-6 or less.
 _FEW_PAIRS = 1e-5
 # If a bin has this share of a class, they can move a mean of areas by 1e-5.
@@ -61,10 +63,14 @@ class Masses(NamedTuple):
     def needs(self, row_weight: jax.Array) -> Needs:
         """Given `Σw² / Σw`, or 0 if it is unknown. Heavier rows never need more."""
         unit = jnp.maximum(row_weight, self.lightest)
-        divides = _either((self.prominence > _PROMINENT_ROWS * unit) | (self.filling > 1.5 * unit))
+        share, per_row = ratio(self.heaviest, self.total), ratio(unit, self.total)
+        # To divide a bin of one row only sharpens its threshold, which shows among a few rows.
+        least_filling = jnp.where(_either(self.total > _FEW_ROWS * unit)[:, None], 1.5 * unit, 0)
+        divides = _either(
+            (self.prominence > _PROMINENT_ROWS * unit) | (self.filling > least_filling)
+        )
         # Leans move an area by about a tenth of `pairs`, and chance by the root of that share over
         # the number of rows. But chance cancels in a mean of labels, so wide bins always lean.
-        share, per_row = ratio(self.heaviest, self.total), ratio(unit, self.total)
         pairs = share[:, 0] * share[:, 1]
         is_over_chance = pairs > jnp.maximum(per_row[:, 0] + per_row[:, 1], _FEW_PAIRS)
         # The heaviest of many bins is some standard deviations over its due.
