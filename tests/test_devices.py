@@ -199,12 +199,13 @@ def test_an_axis_of_vmap_inside_shard_map(source):
 
 
 @pytest.mark.parametrize("visible", [False, True])
-def test_a_large_sharded_batch_is_not_gathered(visible):
+@pytest.mark.parametrize(("size", "num_arrays"), [(8192, 2), (8192, 3), (5_000_000, 2)])
+def test_a_longer_sharded_batch_is_not_gathered(visible, size, num_arrays):
     """With `in_shardings`, the trace cannot see that the batch is sharded."""
     sharding = NamedSharding(make_mesh(AxisType.Auto), P(("x", "y")))
-    rows = jax.ShapeDtypeStruct((5_000_000,), np.float32, sharding=sharding if visible else None)
-    step = jax.jit(jaxauc.update, in_shardings=(None, sharding, sharding))
-    assert not gathers(step.lower(jaxauc.init(), rows, rows).compile())
+    rows = jax.ShapeDtypeStruct((size,), np.float32, sharding=sharding if visible else None)
+    step = jax.jit(jaxauc.update, in_shardings=(None, *[sharding] * num_arrays))
+    assert not gathers(step.lower(jaxauc.init(), *[rows] * num_arrays).compile())
 
 
 @extras

@@ -48,8 +48,8 @@ def own_kernel(x: jax.typing.ArrayLike) -> jax.Array:
         return fusion_barrier(x)
 
     def on_one_thread(x: jax.Array) -> jax.Array:
-        longer = lax.optimization_barrier(jnp.zeros_like(x, shape=(x.size + 1,)))
-        longer = lax.dynamic_update_slice_in_dim(longer, x.ravel(), 0, 0)
-        return fusion_barrier(longer)[:-1].reshape(x.shape)
+        # Along a new axis, as one of its own may be sharded.
+        twice = lax.optimization_barrier(jnp.zeros_like(x, shape=(2, *x.shape)))
+        return fusion_barrier(lax.dynamic_update_index_in_dim(twice, x, 0, 0))[0]
 
     return lax.platform_dependent(x, cpu=on_one_thread, default=lambda x: x)

@@ -19,6 +19,8 @@ from jaxauc._src.state.spec import Spec
 
 # Visiting the place of one entry takes about as long as passing over this many slots.
 _SLOTS_FOR_AN_ENTRY = 10
+# Past this many scores, a stack of their terms takes memory and saves no time.
+_MOST_STACKED = 2**20
 
 AddUp: TypeAlias = Callable[[list[jax.Array]], list[jax.Array]]
 
@@ -48,7 +50,8 @@ def side_sums(
 def sum_each(layout: Layout, batch: Batch, terms: list[jax.Array]) -> list[jax.Array]:
     """For each array of a value for each score, the sums by label."""
     add_up = functools.partial(_sum_by_label, layout, batch)
-    if batch.weights is None or batch.slices is not None:
+
+    def one_by_one() -> list[jax.Array]:
         return [add_up(x) for x in terms]
 
     def in_one_kernel() -> list[jax.Array]:
@@ -57,9 +60,12 @@ def sum_each(layout: Layout, batch: Batch, terms: list[jax.Array]) -> list[jax.A
         # Or a GPU may fuse the sums into a scatter, where one thread would take every row.
         return list(lax.optimization_barrier(jax.vmap(add_up)(stack)))
 
+    is_long = kernels.is_known(terms[0].size) and terms[0].size > _MOST_STACKED
+    if batch.weights is None or batch.slices is not None or is_long:
+        return one_by_one()
     if not kernels.is_worth_a_kernel(terms[0]):
         return in_one_kernel()
-    return lax.platform_dependent(cpu=lambda: [add_up(x) for x in terms], default=in_one_kernel)
+    return lax.platform_dependent(cpu=one_by_one, default=in_one_kernel)
 
 
 def _sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
