@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
 
 def divided(geometry: Geometry, glance: Glance, survey: Survey) -> Estimate:
     """The estimate of any scores."""
-    division = _choose(glance, survey, geometry=geometry)
+    division = choose(glance, survey, geometry=geometry)
     parts = if_needed(
         division.is_shared, lambda: _share_out(glance, survey, division), lambda: division.row
     )
@@ -65,11 +65,6 @@ def _no_parts(survey: Survey, *, geometry: Geometry) -> tuple[Cells, jax.Array]:
 def _of_cells(glance: Glance, survey: Survey, cells: Cells, parts: jax.Array) -> Estimate:
     places = Places(cells, glance.coarse, survey.fine, survey.evidence, parts)
     return Estimate(*_judge_cells(glance, survey, cells, parts), places)
-
-
-@compiled
-def _choose(glance: Glance, survey: Survey, *, geometry: Geometry) -> Division:
-    return choose(geometry, glance, survey, geometry.estimated_bins)
 
 
 @compiled

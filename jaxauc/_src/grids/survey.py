@@ -14,6 +14,7 @@ from jaxauc._src.grids import ties
 from jaxauc._src.grids.cells import Cells, both_classes, with_ends
 from jaxauc._src.grids.geometry import Geometry
 from jaxauc._src.grids.glance import REACH, Glance, Needs, fills_row
+from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.kernels import fusion_barrier
 
 
@@ -59,9 +60,10 @@ def survey(geometry: Geometry, glance: Glance, fine: jax.Array, recorded: jax.Ar
     return Survey(fine, unit, unit > 1.5 * lightest, evidence, needs)
 
 
-def choose(geometry: Geometry, glance: Glance, survey: Survey, slots: int) -> Division:
-    """Up to `slots` bins. A smooth bin in a shared row stays whole, as that is not its shape."""
-    coarse, in_row = glance.coarse, glance.in_row
+@compiled
+def choose(glance: Glance, survey: Survey, *, geometry: Geometry) -> Division:
+    """A smooth bin in a shared row stays whole, as that is not its shape."""
+    coarse, in_row, slots = glance.coarse, glance.in_row, geometry.estimated_bins
     fills = fills_row(geometry.by_cycle(coarse), in_row).reshape(len(coarse), -1)
     rows = both_classes(coarse / survey.unit)
     padded = with_ends(rows, width=REACH)
