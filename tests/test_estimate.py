@@ -225,11 +225,15 @@ def test_labels_read_in_blocks_give_what_each_gives_alone():
     labels = np.stack([np.roll(labels, i // 3) for i in range(11)], 1)
     scores = np.stack([kinds[i] for i in (0, 2, 0, 0, 1, 0, 2, 1, 0, 0, 2)], 1)
     state = streamed(labels, scores, num_labels=11)
-    for reader in jaxauc.compute, jaxauc.average_precision:
+    for reader, oracle in [
+        (jaxauc.compute, metrics.roc_auc_score),
+        (jaxauc.average_precision, metrics.average_precision_score),
+    ]:
         alone = [reader(streamed(labels[:, i], scores[:, i])) for i in range(11)]
-        close(reader(state, average=None), alone, 2e-7)
-    close(jax.jit(functools.partial(jaxauc.average_precision, average=None))(state), alone, 2e-7)
-    close(alone, metrics.average_precision_score(labels, scores, average=None), 1e-4)
+        each = functools.partial(reader, average=None)
+        for read in each, jax.jit(each):
+            close(read(state), alone, 2e-7)
+        close(alone, oracle(labels, scores, average=None), 1e-4)
 
 
 @pytest.mark.parametrize("length", [1, 257, 5000])

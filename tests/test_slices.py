@@ -166,6 +166,7 @@ def test_select_a_label_of_any_source(source):
         ("at least 1", lambda: jaxauc.init(num_slices=0)),
         ("1 GiB", lambda: jaxauc.init(num_slices=10**6)),
         ("from 0 to 2", lambda: jaxauc.select(sliced(), slice=3)),
+        ("from 0 to 1", lambda: jaxauc.select(sliced(), label=0.0)),
         ("from 0 to 1", lambda: jaxauc.select(sliced(), label="A")),
         ("num_slices=", lambda: jaxauc.select(jaxauc.init(), slice=0)),
         ("or both", lambda: jaxauc.select(sliced())),
