@@ -16,6 +16,7 @@ import jax
 from jaxauc._src import streams
 from jaxauc._src.inputs.causes import warn_if_nan
 from jaxauc._src.inputs.options import Average, Task, one_of
+from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.readers import losses, reading
 from jaxauc._src.state import formats
@@ -114,6 +115,7 @@ def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array
 
 def _read(state: State, average: Average, *, normalized: bool) -> Any:
     options = {"average": one_of("average", average, Average), "normalized": normalized}
-    result = reading.run(losses.mean_loss, unpack(state), **options)
+    result = dispatch.host_first(losses.mean_loss, unpack(state), **options)
     needs_both = normalized or average == "weighted"
-    return warn_if_nan(result, lambda: reading.explain(state, needs_both_classes=needs_both))
+    warn_if_nan(result, lambda: reading.explain(state, needs_both_classes=needs_both))
+    return reading.for_user(state, result)

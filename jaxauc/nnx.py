@@ -84,7 +84,9 @@ class AUC(nnx.Metric):
             reader_of(reader, curve, summation_method, average),
         )
         self._recipe, self._keywords, self._axis_name = recipe, keywords, axis_name
-        state = recipe.empty()
+        self._hold(recipe.empty())
+
+    def _hold(self, state: Any) -> None:
         self._structure = nnx.static(jax.tree.structure(state))
         # NNX wants one array in each variable. The state's name stays a key, for checkpoints.
         self.counts = nnx.data(jax.tree.map(nnx.metrics.MetricState, state._asdict()))
@@ -99,7 +101,13 @@ class AUC(nnx.Metric):
         return jax.tree.unflatten(self._structure, [variable[...] for variable in self._variables])
 
     def load(self, state: Any) -> None:
-        """Takes over a state or buffer of the same settings, as from `jaxauc.from_checkpoint`."""
+        """Takes over a state or buffer of the same settings, as from `jaxauc.from_checkpoint`.
+
+        A metric on the default grid also takes a state of format v1, and then stays on that grid.
+        """
+        if (recipe := self._recipe.taking(state)) != self._recipe:
+            self._recipe = recipe
+            self._hold(state)
         arrays = jax.tree.leaves(self._recipe.own(state))
         for variable, array in zip(self._variables, arrays, strict=True):
             variable[...] = array

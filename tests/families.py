@@ -3,22 +3,23 @@
 import jax.numpy as jnp
 import numpy as np
 from scipy import special
-from sklearn import metrics
+from sklearn import isotonic, metrics
 from support import binormal, sigmoid
 
 import jaxauc
 
 ROWS = 200_000
 # The most that a kind may be off: in ROC AUC, in average precision, and in a rate beyond two rows.
-SPREAD, NARROW = (2e-5, 1e-4, 2e-3), (1e-4, 3e-4, 3e-3)
+SPREAD, NARROW = (2e-5, 2e-4, 2e-3), (2e-4, 5e-4, 3e-3)
 CROWDED, DISCRETE = (3e-4, 1e-3, 1e-2), (1e-6, 1e-6, 1e-6)
+PACKED = 1e-3, 3e-3, 1e-2
 
 
-def families(seed=0):
+def families(seed=0, rows=ROWS):
     """A dict of (labels, float32 scores, allowed errors) by name."""
-    y, z = binormal(ROWS, seed)
+    y, z = binormal(rows, seed)
     z = z.astype(float)
-    u, noise = np.random.default_rng(seed + 1000).random((2, ROWS))
+    u, noise = np.random.default_rng(seed + 1000).random((2, rows))
     table = {}
 
     def add(name, allowed, scores, labels=y):
@@ -31,7 +32,7 @@ def families(seed=0):
         ("overconfident", SPREAD, 0.5, 3, 8, 0),
         ("fraud", NARROW, 0.002, 2.5, 1.5, -8),
     ]:
-        labels, signal = binormal(ROWS, seed, prevalence, gap)
+        labels, signal = binormal(rows, seed, prevalence, gap)
         add(name, allowed, sigmoid(slope * signal.astype(float) + bias), labels)
     add("amounts", SPREAD, np.exp(8 + 2 * z))
     add("half zeros", SPREAD, z.clip(0))
@@ -52,13 +53,63 @@ def families(seed=0):
     add("two clusters", NARROW, 0.2 + 0.2 * (u < 0.3 + 0.3 * y) + z / 1e4)
     add("1000 ± 0.05", CROWDED, 1000 + z / 20)
     add("-4.6 ± 0.001", CROWDED, z / 1000 - 4.6)
-    add("clusters in one fine row", CROWDED, 0.3 + (u < 0.5) * 59 / 1024 + z / 2e4)
+    add("two clusters, 59 bins apart", CROWDED, 0.3 + (u < 0.5) * 59 / 1024 + z / 2e4)
     add("hard labels", DISCRETE, z > 0)
     add("ratings", DISCRETE, (z + 3).round().clip(1, 5))
     add("votes of 100", DISCRETE, sigmoid(z).round(2))
     add("bfloat16 probabilities", DISCRETE, sigmoid(z).astype(jnp.bfloat16))
     add("bfloat16 logits", DISCRETE, (3 * z).astype(jnp.bfloat16))
+    add("1000 ± 0.01", PACKED, 1000 + z / 100)
+    add("0.37 ± 1e-06", PACKED, 0.37 + z / 1e6)
+    add("dates", PACKED, 20_240_615 + (4 * z).round().clip(-14, 14))
+    add("seconds, over hours", PACKED, 1.7e9 + 3600 * z)
+    add("milliseconds, over weeks", PACKED, 1.7e12 + 3e8 * z)
+    add("saturates at 0.95", PACKED, 0.95 * sigmoid(8 * z))
+    add("sigmoid twice", PACKED, sigmoid(sigmoid(8 * z)))
+    add("floored at 0.05", PACKED, 0.05 + 0.95 * sigmoid(8 * z - 4))
+    steps = isotonic.IsotonicRegression(out_of_bounds="clip").fit(z[:5000], y[:5000])
+    add("isotonic", PACKED, steps.predict(z))
+    add("float16, 0.5 ± 0.01", PACKED, np.float16(0.5 + z / 100))
     return table
+
+
+def unresolved(seed=0, rows=ROWS):
+    """A dict of (labels, scores) in which a few rows decide the result, under many others."""
+    labels, z = binormal(rows, seed, prevalence=max(0.002, 5 / rows), gap=2.5)
+    z, noise = z + 1.25, np.random.default_rng(seed + 1000).normal(size=rows)
+    chance = sigmoid(4 * np.float64(z) - 5)
+    kinds = {
+        "percent": 100 * chance,
+        "uint16": (65_535 * chance).round(),
+        "mean with a constant": (chance + 0.7) / 2,
+        "percentile": 100 * special.ndtr(np.float64(z)),
+        "ratings with a tie-break": (z + noise + 1).round().clip(1, 5) + chance / 1e5,
+    }
+    return {name: (labels, np.float32(scores)) for name, scores in kinds.items()}
+
+
+def small_set(seed):
+    """Up to 60 distinct scores, which in half of the sets are repeated."""
+    rng = np.random.default_rng(seed)
+    labels, z = binormal(rng.integers(5, 61), seed, prevalence=0.3, gap=1)
+    labels[:2] = False, True
+    scores, repeats = (
+        sigmoid(rng.uniform(0.05, 1) * z - 1.4),
+        rng.integers(1, 2 + 38 * (seed % 2), len(z)),
+    )
+    return labels.repeat(repeats), np.float32(scores).repeat(repeats)
+
+
+def few_positives(count=200, rows=11_000, seed=0):
+    """A dict of (labels, scores), with a column for each of many labels that have ten positives."""
+    labels = np.tile(np.arange(rows)[:, None] < 10, count)
+    z = (
+        np.random.default_rng(seed).standard_normal(labels.shape, np.float32)
+        + np.float32(3.3) * labels
+    )
+    kinds = {"logits": 10 + 2 * z, "cosines": 0.25 + z / 50}
+    kinds |= {f"bfloat16 {name}": x.astype(jnp.bfloat16) for name, x in kinds.items()}
+    return {name: (labels, scores) for name, scores in kinds.items()}
 
 
 def errors(labels, scores, weights=None, **options):

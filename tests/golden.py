@@ -11,8 +11,8 @@ from jaxauc._src.state.layout import SQUARES, TOTAL, WEIGHTS
 from jaxauc._src.state.state import unpack
 
 GRIDS = {
-    "high": {},
-    "low": {"resolution": "low"},
+    "high": {"resolution": "high-v1"},
+    "low": {"resolution": "low-v1"},
     "even": {"num_thresholds": 50},
     "custom": {"thresholds": [0.1, 0.37, 0.5, 0.9]},
 }
@@ -51,18 +51,16 @@ def digest(state, weights):
 
 
 def read(x, *, is_estimated=False):
-    """Every figure that has kept its meaning. The default grid's estimate has changed."""
-    figures = {
+    """Every figure that has kept its meaning. The default grid is now divided in another way."""
+    if is_estimated:
+        return {"totals": jaxauc.totals(x)}
+    return {
         "minoring": jaxauc.compute(x, summation_method="minoring"),
         "bounds": jaxauc.bounds(x),
         "pr_bounds": jaxauc.bounds(x, curve="PR"),
         "totals": jaxauc.totals(x),
         "confusion": jaxauc.confusion(x, [0.2, 0.37, 0.5], certain=True),
         "operating_point": jaxauc.operating_point(x, max_fpr=0.31, certain=True),
-    }
-    if is_estimated:
-        return figures
-    return figures | {
         "roc": jaxauc.compute(x),
         "pr": jaxauc.compute(x, curve="PR"),
         "average_precision": jaxauc.average_precision(x),

@@ -17,6 +17,12 @@ def streamed(labels, scores, weights=None, *, mask=None, **options):
     return jaxauc.update(jaxauc.init(**options), labels, scores, weights, mask=mask)
 
 
+def padded(labels, scores, *, length):
+    """`streamed`, with masked rows up to a length that calls share, so that it compiles once."""
+    rows = (np.pad(x, (0, length - len(labels))) for x in (labels, scores))
+    return streamed(*rows, mask=np.arange(length) < len(labels))
+
+
 _jitted_exact = jax.jit(jaxauc.exact, static_argnames=("num_labels", "num_classes"))
 
 
@@ -110,7 +116,7 @@ def awkward(seed, rows=300):
         z * 10 ** rng.uniform(-3, 3),
         np.round(z * 3) / 4,
         centre + max(abs(centre), 1e-20) * 10 ** rng.uniform(-7, -2) * z,
-        # Between 1/4 and 1/2, scores 59 / 1024 apart share a row of the fine table.
+        # Between 1/4 and 1/2, scores 59 / 1024 apart share slots in the grid of format v1.
         0.2505 + 59 / 1024 * rng.integers(3, size=rows) + 10 ** rng.uniform(-6, -3.5) * z,
         rng.choice(extremes, rows),
     ]

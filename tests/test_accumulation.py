@@ -1,6 +1,5 @@
 """Every way of adding a batch gives what the portable way does."""
 
-import dataclasses
 import functools
 import re
 
@@ -11,12 +10,9 @@ from support import binormal, close, same, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.grids.default import RESOLUTIONS
 from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import products
 from jaxauc._src.state import accumulate, accumulate_cpu, accumulate_tpu
-from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.state import unpack
 
 
@@ -95,13 +91,13 @@ def test_the_tpus_way_does_not_drift():
 @pytest.mark.parametrize("way", [accumulate, accumulate_cpu])
 def test_a_small_batch_visits_only_its_own_slots(way):
     """And a state of 80 MB is neither copied nor passed over."""
-    state, (labels, scores) = jaxauc.init(num_labels=160, resolution="high"), rows((8, 160))
+    state, (labels, scores) = jaxauc.init(num_labels=80), rows((8, 80))
     weights = np.float32([2**23, 0.25, 0, 1, 3, 0.5, 2**-10, 7])
     inputs, sums = Inputs(labels, scores.round(1), weights), unpack(state)
     add = jax.jit(functools.partial(way.add, sums.spec, axis_name=None), donate_argnums=0)
     assert add.lower(sums.store, inputs).compile().memory_analysis().temp_size_in_bytes < 2**20
-    coarse, _ = sums.spec.layout.tables(slots_after_two_batches(way, state, inputs))
-    bins, _ = sums.spec.grid.bins(inputs.scores[:, 9])
+    coarse, *_ = sums.spec.layout.tables(slots_after_two_batches(way, state, inputs))
+    bins, *_ = sums.spec.grid.bins(inputs.scores[:, 9])
     for side in 0, 1:
         expected = np.bincount(bins, 2.0 * weights * (labels[:, 9] == side), coarse.shape[-1])
         same(coarse[9, side], expected)
@@ -150,10 +146,3 @@ def test_chunks_of_slices_and_soft_labels(monkeypatch):
     labels, scores = rows((1001,))
     inputs = Inputs(np.float32(labels / 2), scores, slices=np.arange(1001, dtype=np.int32) % 3)
     assert_both_ways_agree(jaxauc.init(num_thresholds=4, num_slices=2, soft_labels=True), inputs)
-
-
-def test_a_grid_too_wide_for_the_packed_word_is_refused():
-    spec = AucSpec(dataclasses.replace(RESOLUTIONS["high"], residues=61), Task())
-    store = (np.zeros(spec.layout.shape, np.float32),) * 2
-    with pytest.raises(AssertionError, match="65536"):
-        accumulate_cpu.add(spec, store, Inputs(*jax.device_put(rows((9,)))), None)

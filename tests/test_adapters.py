@@ -176,7 +176,7 @@ def test_nnx_checkpoints(nnx, options, tmp_path):
             checkpointer.restore(tmp_path / "whole", nnx.state(other))
     for state in pure.auc.state, whole.auc.state, bare:
         same(state, streamed(LABELS, LOGITS, **options))
-    with pytest.raises(ValueError, match=r"holds a state of.*got v1,grid=low"):
+    with pytest.raises(ValueError, match=r"holds a state of.*got v2,grid=low"):
         saved.auc.load(other.auc.state)
 
 

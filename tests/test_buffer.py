@@ -46,7 +46,7 @@ def test_masked_rows_take_no_room_and_a_score_takes_8_bytes():
 def test_readers_give_what_they_give_from_exact():
     buffer, result = scanned(jaxauc.init(capacity=300)), jaxauc.exact(**BATCHES)
     for reader in jaxauc.bounds, jaxauc.confidence_interval, jaxauc.roc_curve, jaxauc.totals:
-        same(reader(buffer), reader(result))
+        same(reader(buffer), jax.tree.map(np.float32, reader(result)))
 
 
 @pytest.mark.parametrize("size", [1, 7, 30, 40, 100, 500])

@@ -21,19 +21,26 @@ from jaxauc import log_loss
 
 STORED = pathlib.Path(__file__).parent / "data" / "v1"
 KINDS = {
-    "high": lambda: jaxauc.init(),
-    "low": lambda: jaxauc.init(resolution="low", num_labels=2),
+    "high": lambda: jaxauc.init(resolution="high-v1"),
+    "low": lambda: jaxauc.init(resolution="low-v1", num_labels=2),
     "even": lambda: jaxauc.init(num_thresholds=200),
     "custom": lambda: jaxauc.init(thresholds=np.arange(1, 1000) / 1000),
     "log_loss": log_loss.init,
 }
 kinds = pytest.mark.parametrize("kind", KINDS)
 EVERY_KIND = KINDS | {
-    "medium": lambda: jaxauc.init(resolution="medium"),
+    "medium": lambda: jaxauc.init(resolution="medium-v1"),
     "capacity": lambda: jaxauc.init(capacity=30, num_labels=2),
     "window": lambda: jaxauc.init(window=17),
-    "slices": lambda: jaxauc.init(resolution="low", num_slices=2, soft_labels=True),
+    "slices": lambda: jaxauc.init(resolution="low-v1", num_slices=2, soft_labels=True),
 }
+V1_KINDS = list(EVERY_KIND)
+V2_KINDS = {
+    "v2 high": jaxauc.init,
+    "v2 medium": lambda: jaxauc.init(resolution="medium", num_labels=2),
+    "v2 low": lambda: jaxauc.init(resolution="low", soft_labels=True),
+}
+EVERY_KIND |= V2_KINDS
 every_kind = pytest.mark.parametrize("kind", EVERY_KIND)
 
 # The rows behind the stored states. Their weights need both limbs.
@@ -83,7 +90,7 @@ def test_round_trip(kind, round_trip, tmp_path):
     ],
 )
 def test_restoring_into_other_settings_fails(round_trip, saved, target, tmp_path):
-    with pytest.raises(ValueError, match=r"v1,(grid|window)="):
+    with pytest.raises(ValueError, match=r"v[12],(grid|window)="):
         round_trip(jaxauc.init(**saved), jaxauc.init(**target), tmp_path)
 
 
@@ -97,7 +104,7 @@ def test_orbax_restores_onto_other_devices(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("v2,grid=high", "later release"), ("v1,grid=custom-ab", "as the target")]
+    ("name", "message"), [("v3,grid=high", "later release"), ("v1,grid=custom-ab", "as the target")]
 )
 def test_names_that_cannot_be_read(name, message):
     with pytest.raises(ValueError, match=message):
@@ -116,7 +123,7 @@ def test_stored_states_still_open(kind, form):
     assert_holds_the_stored_rows(kind, state)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind not in KINDS])
+@pytest.mark.parametrize("kind", [kind for kind in V1_KINDS if kind not in KINDS])
 def test_states_that_later_releases_added_still_open(kind):
     content = gzip.decompress((STORED / f"{kind}.msgpack.gz").read_bytes())
     state = serialization.from_bytes(EVERY_KIND[kind](), content)
@@ -124,6 +131,14 @@ def test_states_that_later_releases_added_still_open(kind):
     for part in jaxauc.totals, jaxauc.compute:
         np.testing.assert_allclose(part(state), part(fresh), rtol=1e-6)
     same(*map(tables if isinstance(state, jaxauc.State) else jaxauc.rows, (state, fresh)))
+
+
+@pytest.mark.parametrize("kind", V2_KINDS)
+def test_stored_states_of_format_v2_still_open(kind):
+    """Never write these files again: add a migration instead."""
+    content = gzip.decompress((STORED.parent / "v2" / f"{kind[3:]}.msgpack.gz").read_bytes())
+    state = serialization.from_bytes(V2_KINDS[kind](), content)
+    same(tables(state), tables(fill(kind, V2_KINDS[kind]())))
 
 
 def assert_holds_the_stored_rows(kind, state):
@@ -170,7 +185,7 @@ def test_a_released_nnx_checkpoint_opens(released, standard_promotion):
 
 def test_a_released_state_of_100_labels_opens_at_its_own_resolution():
     content = gzip.decompress((STORED / "100_labels.msgpack.gz").read_bytes())
-    state = serialization.from_bytes(jaxauc.init(num_labels=100, resolution="low"), content)
+    state = serialization.from_bytes(jaxauc.init(num_labels=100, resolution="low-v1"), content)
     same(jaxauc.from_checkpoint(serialization.msgpack_restore(content)), state)
     same(state, jaxauc.update(jaxauc.reset(state), np.tile(LABELS, 50), np.tile(SCORES, 50)))
     with pytest.raises(ValueError, match="grid=high,labels=100"):
@@ -199,7 +214,7 @@ def test_from_checkpoint_opens_what_flax_restores(kind):
     [
         ("holds 0", {"params": np.zeros(3)}),
         ("a bytes that holds 0", b"saved"),
-        ("later release", {"counts": {"v2,grid=high": [np.zeros(3, np.float32)] * 2}}),
+        ("later release", {"counts": {"v3,grid=high": [np.zeros(3, np.float32)] * 2}}),
         ("sliced", {"counts": {"v1,grid=low": [np.zeros(3, np.float32)] * 2}}),
         ("two arrays", {"counts": {"v1,grid=low": [np.zeros(3, np.float32)]}}),
     ],

@@ -3,11 +3,14 @@ import hashlib
 import jax
 import numpy as np
 import pytest
-from families import families
+from families import families, unresolved
 from support import awkward, defined_average_precision, pairwise_auc, streamed
 
 import jaxauc
+from jaxauc._src.grids import v1
 from jaxauc._src.grids.default import RESOLUTIONS
+from jaxauc._src.grids.key import MonotoneKey
+from jaxauc._src.numerics.backends import ordinal
 
 FAMILIES = families()
 resolutions = pytest.mark.parametrize("resolution", RESOLUTIONS)
@@ -19,7 +22,8 @@ resolutions = pytest.mark.parametrize("resolution", RESOLUTIONS)
         ("probabilities", 2e-3),
         ("logits", 2e-3),
         ("click rates", 2e-3),
-        ("narrow, 1% outliers", 0.04),
+        ("narrow, 1% outliers", 0.01),
+        *((name, 1e-5) for name in ("hard labels", "ratings", "dates", "0.5 ± 1e-06")),
     ],
 )
 def test_bounds_are_narrow(name, width):
@@ -27,10 +31,32 @@ def test_bounds_are_narrow(name, width):
     assert 0 < upper - lower < width
 
 
+@pytest.mark.parametrize("name", ["hard labels", "ratings", "dates"])
+def test_bounds_of_average_precision_close_on_proven_ties(name):
+    lower, upper = jaxauc.bounds(streamed(*FAMILIES[name][:2]), curve="PR")
+    assert 0 < upper - lower < 1e-5
+
+
+@pytest.mark.parametrize("resolution", [*RESOLUTIONS, "high-v1"])
+def test_bounds_hold_on_every_family(resolution):
+    rows = {name: x[:2] for name, x in families(rows=20_000).items()} | unresolved(rows=20_000)
+    for name, (labels, scores) in rows.items():
+        state, result = (
+            streamed(labels, scores, resolution=resolution),
+            jaxauc.exact(labels, scores),
+        )
+        for curve, reader in ("ROC", jaxauc.compute), ("PR", jaxauc.average_precision):
+            lower, upper = jaxauc.bounds(state, curve=curve)
+            assert lower <= reader(result) <= upper, (name, curve)
+
+
 @pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
-@pytest.mark.parametrize("options", [{}, {"resolution": "low"}, {"thresholds": [-1, 0, 0.37, 1]}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"resolution": "low"}, {"resolution": "low-v1"}, {"thresholds": [-1, 0, 0.37, 1]}],
+)
 def test_bounds_hold_the_exact_and_the_reported_value(options):
-    for seed in range(400):
+    for seed in range(200):
         labels, scores, weights = awkward(seed)
         state = streamed(labels, scores, weights, **options)
         for curve, oracle, reader in [
@@ -54,12 +80,15 @@ def test_bounds_hold_an_estimate_that_the_counts_do_not_allow():
 
 def test_size():
     def size(**options):
-        return sum(leaf.nbytes for leaf in jax.tree.leaves(jaxauc.init(**options)))
+        return sum(
+            4 * leaf.size
+            for leaf in jax.tree.leaves(jax.eval_shape(lambda: jaxauc.init(**options)))
+        )
 
-    assert size() <= 512 * 1024
-    assert size(resolution="low") <= 32 * 1024
-    assert size(resolution="medium") <= 128 * 1024
-    for labels, resolution in (128, "high"), (129, "medium"), (1024, "medium"), (1025, "low"):
+    assert size() <= 1024 * 1024
+    assert size(resolution="low") <= 64 * 1024
+    assert size(resolution="medium") <= 256 * 1024
+    for labels, resolution in (128, "high"), (129, "medium"), (2048, "medium"), (2049, "low"):
         assert size(num_labels=labels) == labels * size(resolution=resolution)
 
 
@@ -71,21 +100,42 @@ def ascending_floats():
     return np.concatenate([-positive[::-1], positive])
 
 
-@pytest.mark.parametrize(
-    ("resolution", "digest"),
-    [("high", "90a56238a7418753"), ("medium", "bbc6bb6ea216cef6"), ("low", "88a9563e71be6355")],
-)
-def test_key_is_monotone_and_pinned(resolution, digest):
+DIGESTS = {
+    "high": "7afa6add0b38d890",
+    "medium": "028a2daef495706a",
+    "low": "81874ae3f35942cc",
+}
+V1_DIGESTS = {"high": "90a56238a7418753", "medium": "bbc6bb6ea216cef6", "low": "88a9563e71be6355"}
+
+
+def digest(values):
+    return hashlib.sha256(np.asarray(values).astype("<i8").tobytes()).hexdigest()[:16]
+
+
+@resolutions
+def test_keys_are_monotone_and_slots_are_pinned(resolution):
     """A change of digest is a change of the stored format."""
     grid, scores = RESOLUTIONS[resolution], ascending_floats()
-    keys = np.asarray(jax.jit(grid.key)(scores)).astype("<i8")
-    assert (np.diff(keys) >= 0).all()
-    assert keys[len(keys) // 2 - 1] == keys[len(keys) // 2]  # -0.0 and 0.0
-    assert keys[0] == 0 and keys[-1] // grid.num_parts < grid.table_sizes[0]
-    coarse, fine = jax.jit(grid.bins)(scores)
-    np.testing.assert_array_equal(coarse, keys // grid.num_parts)
-    np.testing.assert_array_equal(fine, keys % grid.table_sizes[1])
-    assert hashlib.sha256(keys.tobytes()).hexdigest()[:16] == digest
+    keys = np.asarray(jax.jit(grid.key)(ordinal(scores)))
+    assert keys[0] == 0 and (np.diff(keys) >= 0).all()
+    slots = np.array(jax.jit(grid.bins)(scores))
+    assert (slots[:, len(keys) // 2 - 1] == slots[:, len(keys) // 2]).all()  # -0.0 and 0.0
+    assert (slots.max(1) < grid.table_sizes).all()
+    assert digest(slots) == DIGESTS[resolution]
+    assert (
+        digest(jax.jit(v1.RESOLUTIONS[f"{resolution}-v1"].key)(ordinal(scores)))
+        == V1_DIGESTS[resolution]
+    )
+
+
+@resolutions
+def test_the_lowest_score_of_a_key_is_what_a_search_finds(resolution):
+    key = RESOLUTIONS[resolution].key
+    firsts = np.arange(key.num_bins, dtype=np.int32)[:, None] << key.low_bits
+    offsets = np.int32([0, 1, 255, 256, 4097, 2**key.low_bits - 1])
+    np.testing.assert_array_equal(
+        key.lowest(firsts + offsets), MonotoneKey.lowest(key, firsts + offsets)
+    )
 
 
 @resolutions

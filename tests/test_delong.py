@@ -47,6 +47,7 @@ def test_the_95_percent_interval_covers_about_95_percent():
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_weights_that_balance_the_classes_change_no_interval(source, scale):
     labels, scores = binormal(2000)
+    scores = scores.round(2)
     weighted = source(labels, scores, scale * np.where(labels, 1, 100))
     close(jaxauc.confidence_interval(weighted), jaxauc.confidence_interval(source(labels, scores)))
 

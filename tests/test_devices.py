@@ -98,6 +98,18 @@ def test_readers_on_a_mesh_give_what_they_give_on_one_device(axis_type):
         same(jax.jit(jaxauc.operating_point)(state, max_fpr=0.1), expected[1])
 
 
+def test_many_labels_take_as_little_scratch_on_a_mesh_as_on_one_device():
+    state = jax.eval_shape(lambda: jaxauc.init(num_labels=10_000))
+    sizes = []
+    for sharding in None, NamedSharding(make_mesh(AxisType.Auto), P()):
+        shapes = jax.tree.map(
+            lambda x, s=sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), state
+        )
+        program = jax.jit(jaxauc.compute).lower(shapes).compile()
+        sizes.append(program.memory_analysis().temp_size_in_bytes)
+    assert max(sizes) < 64 * 2**20
+
+
 @extras
 @pytest.mark.parametrize("pattern", ["axis_name", "psum"])
 def test_shard_map(extra, pattern):

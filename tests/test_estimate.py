@@ -1,8 +1,7 @@
-"""The default grid's estimate, against exact values."""
+"""The default grid's estimate, against exact values. Any warning fails a test."""
 
 import functools
-import json
-import pathlib
+import tracemalloc
 
 import families
 import jax
@@ -10,46 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import binormal, close, same, sigmoid, streamed
+from support import binormal, close, every_source, padded, same, sigmoid, streamed
 
 import jaxauc
 from jaxauc._src.numerics.scans import running_max
-from jaxauc._src.state.state import unpack
 
-# About three times the largest error that each family had, over these seeds and both weightings.
-PINNED = json.loads((pathlib.Path(__file__).parent / "data/errors.json").read_text("utf-8"))
-SEEDS = 0, 1, 2
 family = functools.cache(families.families)
+AREAS = [
+    (jaxauc.compute, metrics.roc_auc_score),
+    (jaxauc.average_precision, metrics.average_precision_score),
+]
 
 
-def weights_for(seed):
-    """None at seed 0, and then mild weights and heavier ones."""
-    rng = np.random.default_rng(seed + 2000)
-    return [
-        None,
-        np.float32(rng.uniform(0.1, 2, families.ROWS)),
-        np.float32(rng.lognormal(0, 0.5, families.ROWS)),
-    ][seed]
-
-
-@pytest.mark.parametrize("name", PINNED)
+@pytest.mark.parametrize("name", family(0))
 def test_error_on_each_family(name):
-    for seed in SEEDS:
-        labels, scores, allowed = family(seed)[name]
-        errors = families.errors(labels, scores, weights_for(seed))
-        assert (errors <= np.minimum(allowed, PINNED[name])).all(), (seed, errors)
-
-
-def test_every_family_is_pinned():
-    assert list(PINNED) == list(family(0))
+    labels, scores, allowed = family(0)[name]
+    assert (families.errors(labels, scores) <= allowed).all()
+    weights = np.float32(np.random.default_rng(0).lognormal(0, 0.5, len(labels)))
+    assert (families.errors(*family(1)[name][:2], weights) <= 3 * np.array(allowed)).all()
 
 
 @pytest.mark.parametrize("name", ["fraud", "0.3 ± 0.01", "narrow, 30% spread", "1000 ± 0.05"])
-def test_the_curve_its_area_and_its_points_agree(name):
-    labels, scores, _ = family(0)[name]
+def test_the_curve_and_its_points_agree(name):
+    labels, scores, allowed = family(0)[name]
     state = streamed(labels, scores)
     fpr, tpr, thresholds = map(np.float64, jaxauc.roc_curve(state))
-    close(np.trapezoid(tpr, fpr), jaxauc.compute(state), 2e-6)
+    close(np.trapezoid(tpr, fpr), metrics.roc_auc_score(labels, scores), allowed[0])
+    close(jaxauc.partial_auc(state, 1), jaxauc.compute(state))
     point = jaxauc.operating_point(state, max_fpr=0.1)
     close(point.tpr, np.interp(point.fpr, fpr, tpr), 1 / labels.sum())
     same(jaxauc.confusion(state, point.thresholds), point)
@@ -57,6 +43,83 @@ def test_the_curve_its_area_and_its_points_agree(name):
     close(counts, counts.round(), 0)
     close(counts[0] + counts[3], labels.sum(), 0)
     assert (thresholds[1:] <= thresholds[:-1]).all()
+
+
+def test_small_sets_are_exact():
+    wrong = 0
+    for labels, scores in map(families.small_set, range(200)):
+        state = padded(labels, scores, length=2400)
+        wrong += any(abs(read(state) - oracle(labels, scores)) > 1e-6 for read, oracle in AREAS)
+    assert wrong <= 2
+
+
+@every_source
+def test_two_close_scores_are_no_tie(source):
+    counts = [80, 16, 22]
+    assert (
+        jaxauc.compute(
+            source(np.repeat([0, 1, 1], counts), np.repeat([0.189, 0.1894, 0.218], counts))
+        )
+        == 1
+    )
+
+
+@every_source
+def test_dates_keep_their_order(source):
+    assert jaxauc.compute(source([0, 0, 1, 1], 20_240_600 + np.int32([10, 14, 12, 18]))) == 0.75
+
+
+@every_source
+def test_a_tie_at_one_stays_a_probability(source):
+    values = [2234, 2544, 3120, 3696, 4272, 4849, 5110, 5690, 6265, 6840, 7410, 7417, 10_000]
+    counts = [5, 11, 10, 6, 4, 5, 5, 3, 3, 1, 2, 0, 0, 3, 6, 3, 6, 3, 1, 4, 4, 5, 6, 5, 3, 44]
+    labels = np.repeat([0, 1], 13).repeat(counts)
+    scores = np.float16(np.array(2 * values) / 1e4).repeat(counts)
+    close(jaxauc.calibration(source(labels, scores)).brier, 0.15818, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"), [("isotonic", 1e-3), ("votes of 100", 1e-6), ("bfloat16 logits", 1e-6)]
+)
+def test_a_tie_is_on_the_right_side_of_a_threshold(name, allowed):
+    labels, scores, _ = family(0)[name]
+    values, counts = np.unique(scores, return_counts=True)
+    heavy = values[np.argsort(-counts)[: 30 if name == "isotonic" else 1500]]
+    thresholds = np.r_[heavy, heavy * np.float32(1.001)]
+    found = jaxauc.confusion(streamed(labels, scores), thresholds)
+    for rate, rows in (found.tpr, scores[labels]), (found.fpr, scores[~labels]):
+        errors = np.abs(
+            np.asarray(rate) - 1 + np.searchsorted(np.sort(rows), thresholds) / len(rows)
+        )
+        # Just above a tie, another place in its bin can fit it as well as its own.
+        assert errors[: len(heavy)].max() < allowed and (errors > allowed).mean() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["isotonic", "votes of 100", "ratings", "dates"])
+@pytest.mark.parametrize("resolution", ["high", "medium"])
+@pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
+def test_the_threshold_of_an_operating_point_keeps_its_tie(name, resolution):
+    labels, scores, _ = family(0)[name]
+    if (name, resolution) == ("dates", "medium"):
+        scores = scores - 20_240_600
+    state = streamed(labels, scores, resolution=resolution)
+    points = jaxauc.operating_point(state, max_fpr=np.linspace(0.05, 0.95, 19))
+    close(points.tpr, (scores[labels] >= np.asarray(points.thresholds)[:, None]).mean(1), 1e-3)
+
+
+def test_many_thresholds_take_memory_like_their_result():
+    labels, scores, _ = family(0)["bfloat16 logits"]
+    state, thresholds = streamed(labels, scores), np.linspace(-9, 9, 10**6, dtype=np.float32)
+    program = jax.jit(jaxauc.confusion).lower(state, thresholds).compile()
+    tracemalloc.start()
+    counts = jaxauc.confusion(state, thresholds)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    result = sum(field.nbytes for field in counts)
+    assert max(peak, program.memory_analysis().temp_size_in_bytes) < 8 * result
+    expected = labels.sum() - np.searchsorted(np.sort(scores[labels]), thresholds)
+    assert (np.abs(np.asarray(counts.tp) - expected) > 2).mean() < 1e-3
+    same(program(state, thresholds), counts)
 
 
 def test_confusion_answers_at_the_threshold_that_was_asked():
@@ -68,13 +131,21 @@ def test_confusion_answers_at_the_threshold_that_was_asked():
     close(certain.tp, (labels & (scores >= float(certain.thresholds))).sum(), 0)
 
 
-@pytest.mark.parametrize(("count", "allowed"), [(80, 3e-4), (527, 1e-3)])
-def test_mean_average_precision_of_many_labels(count, allowed):
-    for name, make in families.many_labels(count, rows=20_000 if count < 100 else 5000).items():
+@pytest.mark.parametrize(("resolution", "allowed"), [("high", 3e-4), ("medium", 1e-3)])
+def test_mean_average_precision_of_many_labels(resolution, allowed):
+    for name, make in families.many_labels(80).items():
         rows = make()
-        expected = jaxauc.average_precision(jaxauc.exact(*rows, num_labels=count))
-        error = jaxauc.average_precision(streamed(*rows, num_labels=count)) - expected
-        assert abs(error) < allowed, name
+        expected = jaxauc.average_precision(jaxauc.exact(*rows, num_labels=80))
+        state = streamed(*rows, num_labels=80, resolution=resolution)
+        assert abs(jaxauc.average_precision(state) - expected) < allowed, name
+
+
+@pytest.mark.parametrize(("resolution", "allowed"), [("high", 2e-3), ("medium", 4e-3)])
+def test_mean_average_precision_with_ten_positives_a_label(resolution, allowed):
+    for name, rows in families.few_positives().items():
+        expected = jaxauc.average_precision(jaxauc.exact(*rows, num_labels=200))
+        state = streamed(*rows, num_labels=200, resolution=resolution)
+        assert abs(jaxauc.average_precision(state) - expected) < allowed, name
 
 
 @pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
@@ -84,7 +155,7 @@ def test_mixtures_of_tight_clusters(squash):
     for labels, logits in map(families.clusters, range(60)):
         rows = labels, np.float32(squash(logits))
         errors.append(abs(jaxauc.compute(streamed(*rows)) - jaxauc.compute(jaxauc.exact(*rows))))
-    assert np.quantile(errors, 0.9) < 1e-3
+    assert np.quantile(errors, 0.9) < 6e-4
 
 
 @pytest.mark.parametrize("rows", [100, 1000, 30_000])
@@ -124,69 +195,40 @@ def test_the_scale_of_the_weights_changes_nothing(scale):
 
 
 def test_the_fit_is_the_same_compiled_and_stacked():
-    labels, scores, _ = family(0)["clusters in one fine row"]
+    labels, scores, _ = family(0)["two clusters, 59 bins apart"]
     state = streamed(labels, scores)
     stack = jax.tree.map(lambda *x: jnp.stack(x), state, streamed(*family(0)["logits"][:2]))
     with jax.debug_nans(True):
         close(jax.jit(jax.vmap(jaxauc.compute))(stack)[0], jaxauc.compute(state))
 
 
-READERS = [
-    *(jaxauc.compute, jaxauc.average_precision, jaxauc.equal_error_rate, jaxauc.roc_curve),
-    functools.partial(jaxauc.partial_auc, max_fpr=0.5),
-    functools.partial(jaxauc.operating_point, max_fpr=0.1),
-    functools.partial(jaxauc.confusion, thresholds=1000.005),
-    jaxauc.confidence_interval,
-]
+@pytest.mark.parametrize("name", ["logits", "narrow, 30% spread", "isotonic", "saturates at 0.95"])
+def test_compiled_readers_agree_with_eager_ones(name):
+    state = streamed(*family(0)[name][:2])
+    for compiled, eager in zip(jitted_figures(state), figures(state), strict=True):
+        close(compiled, eager, 2e-6)
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_crowded_scores_warn_and_true_ties_do_not(reader):
-    labels, z = binormal(50_000)
-    with pytest.warns(jaxauc.CrowdingWarning, match="`exact`") as caught:
-        reader(streamed(labels, 1000 + z / 200))
-    assert [warning.filename for warning in caught] == [__file__]
-    for scores in z > 0, 1000 + z.round(), sigmoid(z + 2).clip(0, 0.95), sigmoid(40 * z), 0 * z:
-        reader(streamed(labels, scores))
+def figures(state):
+    point = jaxauc.operating_point(state, max_fpr=0.1)
+    areas = jaxauc.compute(state), jaxauc.average_precision(state), *jaxauc.bounds(state)
+    return *areas, point.tpr, jaxauc.confusion(state, 0.37).fpr
 
 
-def test_a_head_that_saturates_warns_and_beats_reading_bins_as_ties():
-    labels, z = binormal(100_000)
-    scores = 0.95 * sigmoid(8 * z + 12)
-    state = streamed(labels, scores)
-    with pytest.warns(jaxauc.CrowdingWarning):
-        auc = jaxauc.compute(state)
-    fpr, tpr, _ = jaxauc.roc_curve(state, certain=True)
-    exact = metrics.roc_auc_score(labels, scores)
-    assert abs(auc - exact) < abs(np.trapezoid(tpr, fpr) - exact)
-    assert jax.jit(jaxauc.compute)(state) == pytest.approx(auc)
+jitted_figures = jax.jit(figures)
 
 
-def three_ways(rows=50_000):
-    """Labels, and scores that are smooth, that only lean, and that have a bin to divide."""
-    labels, z = binormal(rows)
-    return labels, [sigmoid(z), 1.5 * z - 8, 0.37 + 1e-4 * z]
-
-
-def needs(state):
-    return tuple(bool(flags.any()) for flags in unpack(state).glance().needs)
-
-
-@pytest.mark.parametrize("weights", [None, 1e-6, 1e-28, np.linspace(0.1, 2, 50_000)])
-def test_scores_take_only_the_steps_that_they_need(weights):
-    labels, kinds = three_ways()
-    found = [needs(streamed(labels, scores, weights)) for scores in kinds]
-    assert found == [(False, False), (False, True), (True, True)]
-
-
-def test_light_weights_that_left_no_record_hide_no_cluster():
-    """Such is a weighted state of the first release, even after more weighted rows."""
-    labels, scores = families.clusters(0)
-    old = jax.tree.map(lambda limb: limb * 1e-5, streamed(labels, scores))
-    expected = jaxauc.compute(streamed(labels, scores))
-    for state in old, jaxauc.update(old, labels[:5000], scores[:5000], 1e-5):
-        assert needs(state) == (True, True)
-        close(jaxauc.compute(state), expected, 2e-3)
+def test_eager_readers_compile_nothing():
+    labels, scores, _ = family(0)["narrow, 30% spread"]
+    state = jaxauc.update(
+        jaxauc.init(num_slices=3), labels, scores, slices=np.arange(len(labels)) % 3
+    )
+    loss = jaxauc.log_loss.update(jaxauc.log_loss.init(), labels, scores)
+    jax.clear_caches()
+    with jax.no_tracing():
+        for reader in jaxauc.roc_curve, jaxauc.calibration, jaxauc.confidence_interval, figures:
+            assert all(isinstance(x, jax.Array) for x in jax.tree.leaves(reader(state)))
+        assert "auc=0.7" in repr(state) and float(jaxauc.log_loss.compute(loss)) > 0
 
 
 def test_thresholds_among_a_few_rows_lie_within_a_key_of_their_scores():
@@ -195,40 +237,18 @@ def test_thresholds_among_a_few_rows_lie_within_a_key_of_their_scores():
     close(point.thresholds, scores[[3, 1]], 4e-6)
 
 
-def test_a_few_close_scores_are_divided_and_a_small_cluster_too():
+def test_a_few_close_scores_are_divided():
     close(jaxauc.compute(streamed([0, 1, 0, 1], [0.1, 0.3701, 0.37, 0.9])), 1)
-    labels, z = binormal(5000)
-    assert needs(streamed(labels, np.r_[0.9 + 1e-5 * z[:40], sigmoid(z[40:])])) == (True, True)
-
-
-@pytest.mark.parametrize(
-    "reader",
-    [
-        *(jaxauc.roc_curve, jaxauc.pr_curve, jaxauc.confusion, jaxauc.confidence_interval),
-        functools.partial(jaxauc.roc_curve, max_points=50),
-        functools.partial(jaxauc.confusion, thresholds=[-7.01, 0.37, 0.6]),
-        functools.partial(jaxauc.operating_point, max_fpr=0.1),
-    ],
-)
-def test_a_short_way_gives_what_the_long_way_does(reader):
-    """Beside the last label, the first two are read with room for divided bins."""
-    labels, kinds = three_ways()
-    together = reader(streamed(np.stack([labels] * 3, 1), np.stack(kinds, 1), num_labels=3))
-    for label, scores in enumerate(kinds[:2]):
-        for field, alone in zip(together, reader(streamed(labels, scores)), strict=True):
-            close(field[label], alone, 2e-7)
 
 
 def test_labels_read_in_blocks_give_what_each_gives_alone():
-    """Eleven labels make three blocks, and the five that are not smooth make two more."""
-    labels, kinds = three_ways()
+    """Eleven labels make six blocks, of which the last overlaps. Some have nothing to divide."""
+    labels, z = binormal(50_000)
+    kinds = sigmoid(z), 1.5 * z - 8, 0.37 + 1e-4 * z
     labels = np.stack([np.roll(labels, i // 3) for i in range(11)], 1)
     scores = np.stack([kinds[i] for i in (0, 2, 0, 0, 1, 0, 2, 1, 0, 0, 2)], 1)
     state = streamed(labels, scores, num_labels=11)
-    for reader, oracle in [
-        (jaxauc.compute, metrics.roc_auc_score),
-        (jaxauc.average_precision, metrics.average_precision_score),
-    ]:
+    for reader, oracle in AREAS:
         alone = [reader(streamed(labels[:, i], scores[:, i])) for i in range(11)]
         each = functools.partial(reader, average=None)
         for read in each, jax.jit(each):

@@ -111,5 +111,5 @@ def test_a_thousand_classes_update_in_little_memory():
     state, (labels, scores) = jaxauc.init(num_classes=1000), classes(1024, 1000)
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
     program = jax.jit(jaxauc.update).lower(state, labels, scores).compile()
-    assert size <= 128 * 2**20
+    assert size <= 256 * 2**20
     assert program.memory_analysis().temp_size_in_bytes < 2 * size + 8 * scores.nbytes

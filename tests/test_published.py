@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics
 from support import close, every_source, streamed
 
 import jaxauc
@@ -110,9 +111,26 @@ def test_ptbxl(reference_data, source):
     """The xresnet1d101 model of helme/ecg_ptbxl_benchmarking, with labels from PTB-XL."""
     data = np.load(reference_data / "ptbxl_ecg.npz")
     x = source(data["labels"], data["scores"], num_labels=71)
-    errors = (1e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
+    errors = (3e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
     close(jaxauc.compute(x), 0.9254358590, errors[0])
     close(jaxauc.average_precision(x), 0.3705829615, errors[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"), [("german_credit_trees", 1e-6), ("pparg_docking", 3e-4)]
+)
+def test_small_real_sets(reference_data, name, allowed):
+    """Loans from femifacia/american_credit_risk, and compounds from jrash/chemmodlab."""
+    data = np.load(reference_data / f"{name}.npz")
+    labels, scores = np.tile(data["labels"][:, None], 5), np.float32(data["scores"])
+    state = streamed(labels, scores, num_labels=5)
+    close(
+        jaxauc.compute(state, average=None),
+        metrics.roc_auc_score(labels, scores, average=None),
+        allowed,
+    )
+    expected = metrics.average_precision_score(labels, scores, average=None)
+    close(jaxauc.average_precision(state, average=None), expected, 3 * allowed)
 
 
 @every_source

@@ -142,9 +142,9 @@ def test_merge_checkpoint_and_print():
 
 
 def test_the_default_resolution_counts_slices():
-    for slices, resolution in (64, "high"), (65, "medium"), (513, "low"):
+    for slices, resolution in (64, "high"), (65, "medium"), (1025, "low"):
         state = jax.eval_shape(lambda n=slices: jaxauc.init(num_labels=2, num_slices=n))
-        assert list(state.counts) == [f"v1,grid={resolution},labels=2,slices={slices}"]
+        assert list(state.counts) == [f"v2,grid={resolution},labels=2,slices={slices}"]
 
 
 @every_source
@@ -164,7 +164,7 @@ def test_select_a_label_of_any_source(source):
         ("one id for each row", lambda: sliced(slices=np.int32(LABELS))),
         ("need a grid", lambda: jaxauc.init(capacity=9, num_slices=2)),
         ("at least 1", lambda: jaxauc.init(num_slices=0)),
-        ("1 GiB", lambda: jaxauc.init(num_slices=10**6)),
+        ("2 GiB", lambda: jaxauc.init(num_slices=10**6)),
         ("from 0 to 2", lambda: jaxauc.select(sliced(), slice=3)),
         ("from 0 to 1", lambda: jaxauc.select(sliced(), label=0.0)),
         ("from 0 to 1", lambda: jaxauc.select(sliced(), label="A")),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -69,6 +70,12 @@ class Recipe:
         if found != [self.name]:
             raise ValueError(f"The metric holds a state of {self.name}; got {found[0]}.")
         return state
+
+    def taking(self, state: State | Buffer) -> "Recipe":
+        """The recipe that holds `state`. A default grid gives way to one of format v1."""
+        names = [self.name, *state.counts] if isinstance(state, State) else []
+        old = re.fullmatch(r"v2,grid=\w+(.*) (v1,grid=(?:high|medium|low)\1)", " ".join(names))
+        return dataclasses.replace(self, name=old[2]) if old else self
 
     def update(
         self,

@@ -41,8 +41,9 @@ def init(
     Args:
       num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
       thresholds: Use these finite thresholds, given in any order.
-      resolution: The size of the default grid: "high" (512 KiB a label, the default up to 128
-        labels times slices), "medium" (128 KiB, up to 1,024) or "low" (32 KiB).
+      resolution: The size of the default grid: "high" (1 MiB a label, the default up to 128
+        labels times slices), "medium" (256 KiB, up to 2,048) or "low" (64 KiB). With "-v1" after
+        it, as in "high-v1", it is the grid of format v1: a target for restoring such a checkpoint.
       capacity: Keep the rows themselves, up to this many, for exact results. Each score takes 8
         bytes, and masked rows take none. If more rows come, results are NaN.
       window: Keep this many of the latest rows, for exact results on those.
@@ -60,7 +61,7 @@ def init(
       A `State` with no rows, or with `capacity` or `window` a `Buffer`.
 
     Raises:
-      ValueError: The options conflict, or a state would exceed 1 GiB, or a buffer 8 GiB.
+      ValueError: The options conflict, or a state would exceed 2 GiB, or a buffer 8 GiB.
     """
     task = Task.of(num_labels, num_classes, num_slices, soft_labels)
     return empty(name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped))

@@ -2,81 +2,80 @@
 
 import dataclasses
 import enum
-from typing import NamedTuple, Protocol
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.scans import sum_before
 
-
-class Interior(NamedTuple):
-    """An estimate of how the rows lie within each bin of a tally.
-
-    Attributes:
-      tied: The chance that two rows of the bin have the same score.
-      lean: The chance that a positive of the bin is above a negative, less that of the reverse.
-        It is a scalar 0 if no bin leans.
-      doubt: The share of the bin that is too crowded for the estimate to place.
-      row_weights: The rough weight of one positive and of one negative of the bin.
-      weights_vary: Whether they do among the positives and the negatives, each as `(labels, 1)`.
-      are_whole: Whether the counts were whole numbers, as `(labels, 1)`.
-    """
-
-    tied: Array
-    lean: Array | float
-    doubt: Array
-    row_weights: tuple[Array, Array]
-    weights_vary: tuple[Array, Array]
-    are_whole: Array
-
-
-class Places(Protocol):
-    """What an estimate knows of the scores within bins, and works out only if it is asked."""
-
-    @property
-    def most_bins(self) -> int:
-        """The length of a tally that has room for divided bins."""
-
-    def tie_reaches(self, scores: Array, strictly: Array | bool = False) -> Array:
-        """Whether a tie in the bin of each of n scores would be that high, as `(labels, n)`."""
-
-    def share_reaching(self, scores: Array, low: Array, high: Array) -> Array:
-        """That of a bin from `low` to `high` that is no tie."""
-
-    def mean_scores(self) -> Array:
-        """Those of each bin's rows."""
+# An array with an entry for each cell, or one number that stands for every cell.
+PerCell: TypeAlias = Array | float
 
 
 @dataclasses.dataclass
 class Tally:
-    """Bins from the top score down, as arrays of shape `(labels, bins)`.
+    """The mass of each class in cells, which are ranges of scores that do not overlap.
 
-    A threshold is the lowest score that its bin takes. The first is +inf. Thresholds may repeat,
-    and of the bins that share one, at most one has any mass. With no `interior`, each bin is read
-    as a tie. With one, `places` says where in its bin a tie or a mean would lie.
+    Arrays have the shape `(labels, cells)`. With the defaults, every cell is a tie, and the cells
+    run from the top score down, starting with one at +inf. An area is a sum over cells in any
+    order. A curve needs them in that order, which `line.in_line` gives.
+
+    Attributes:
+      positives: The mass of the positives.
+      negatives: The mass of the negatives.
+      lowest: The lowest score that a row of the cell can have. Of the cells that share one, at
+        most one has any mass.
+      highest: The highest such score.
+      balances: For the positives and for the negatives, the mass of one sign less that of the
+        other, over their sum. A score's sign is one bit of its hash, so a tie has a balance of 1
+        or -1. The product of two balances is an unbiased estimate of the share of pairs that tie.
+      lean: The chance that a positive of the cell is above a negative of it, less the reverse.
+      above: The positives and the negatives in higher cells, if the cells are not in order.
+      digits: If the tally is an estimate, the `grids.cells.Digit`s that can tell where a tie lies.
+      division: On the host, the bins and the `grids.cells.Step`s by which they were divided.
     """
 
-    thresholds: Array
     positives: Array
     negatives: Array
-    interior: Interior | None = None
-    places: Places | None = None
-    # The positive and the negative mass of each label, as `(labels, 1)`.
-    totals: tuple[Array, Array] = dataclasses.field(init=False)
+    lowest: Array
+    highest: Array
+    balances: tuple[PerCell, PerCell] = (1.0, 1.0)
+    lean: PerCell = 0.0
+    above: tuple[Array, Array] | None = None
+    digits: Sequence[Any] = ()
+    division: Any = None
 
-    def __post_init__(self) -> None:
-        assert self.thresholds.shape == self.positives.shape == self.negatives.shape
-        self.totals = self.positives.sum(-1, keepdims=True), self.negatives.sum(-1, keepdims=True)
+    @functools.cached_property
+    def totals(self) -> tuple[Array, Array]:
+        """The mass of all the positives and of all the negatives, each as `(labels, 1)`."""
+        return self.positives.sum(-1, keepdims=True), self.negatives.sum(-1, keepdims=True)
+
+    @functools.cached_property
+    def positives_above(self) -> Array:
+        return sum_before(self.positives) if self.above is None else self.above[0]
+
+    @functools.cached_property
+    def negatives_above(self) -> Array:
+        return sum_before(self.negatives) if self.above is None else self.above[1]
 
 
 class Split(enum.Enum):
-    """What to do with a bin whose rows the counts place only in part, short of an estimate."""
+    """What a tally does with rows whose order the counts leave open."""
 
-    CERTAIN = "leave it whole"
-    BEST = "put its positives as high, and its negatives as low, as the counts allow"
-    WORST = "the reverse"
+    ESTIMATE = "put them where they most likely are"
+    CERTAIN = "leave them together in one cell"
+    BEST = "put the positives as high, and the negatives as low, as the counts allow"
+    WORST = "put the positives as low, and the negatives as high, as the counts allow"
+
+    @property
+    def lean(self) -> float:
+        """How far this makes a cell of several scores lean, whatever its counts."""
+        return {Split.BEST: 1.0, Split.WORST: -1.0}.get(self, 0.0)
 
 
 class Source(Protocol):
@@ -91,23 +90,29 @@ class Source(Protocol):
 
     @property
     def binned(self) -> bool:
-        """Whether a bin may hold different scores."""
+        """Whether a cell may hold different scores."""
 
     def census(self) -> Census: ...
 
-    def tally(self, split: Split = Split.CERTAIN) -> Tally: ...
+    def tally(self, split: Split) -> Tally: ...
 
     def pooled(self) -> "Source":
         """The labels of each slice as one. It serves only to give tallies."""
 
-    def row_weights(self) -> tuple[Array, Array] | None:
-        """`Σw² / Σw` of the positives and the negatives, for each label or each of its bins.
+    def row_weights(self) -> tuple[PerCell, PerCell]:
+        """`Σw² / Σw` of the positives and the negatives, for each label or each of its cells.
 
-        It is 0 where it is not known, and None if every row weighs 1.
+        It is 0 where it is not known.
         """
 
+    def weights_vary(self) -> tuple[Array | bool, Array | bool]:
+        """Whether the rows behind one of the `row_weights` have different weights."""
+
+    def are_whole(self) -> Array | bool:
+        """Whether each label's counts are whole numbers, which an estimate should keep whole."""
+
     def snap(self, thresholds: Array) -> Array:
-        """Moves thresholds that a user gave into the bins whose counts should answer them."""
+        """Moves thresholds that a user gave to those whose counts should answer them."""
 
 
 class Interval(NamedTuple):

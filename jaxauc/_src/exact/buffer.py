@@ -23,8 +23,9 @@ import numpy as np
 
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.state.formats import TASK, VERSION, task_of
+from jaxauc._src.state.formats import TASK, task_of
 
+VERSION = "v1"
 MAX_BUFFER_BYTES = 2**33
 # The number of rows that came is held in two int32 digits of this base.
 BASE = 2**30

@@ -22,7 +22,7 @@ from jaxauc._src.numerics.backends import (
     sum_runs,
     two_sided_p_value,
 )
-from jaxauc._src.numerics.scans import number_runs
+from jaxauc._src.numerics.scans import number_runs, sum_before
 from jaxauc._src.tally import Interval
 
 TOO_FEW_ROWS = "a variance needs more than one row of each class"
@@ -82,7 +82,7 @@ def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
     order = xp.argsort(keys)[::-1]
     run = number_runs(keys[order])
     p, n = (sum_runs(run, mass[order]) for mass in (positives, negatives))
-    of_positives, of_negatives = statistics.placements(p, n)
+    of_positives, of_negatives = statistics.placements(p, n, sum_before(p), sum_before(n))
     run = run[xp.argsort(order)]
     return xp.where(positives > 0, of_positives[run], of_negatives[run])
 

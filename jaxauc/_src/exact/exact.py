@@ -15,7 +15,7 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.collectives import all_gather, psum
-from jaxauc._src.tally import Split, Tally
+from jaxauc._src.tally import PerCell, Split, Tally
 
 
 @jax.tree_util.register_dataclass
@@ -41,15 +41,21 @@ class Exact:
     def census(self) -> Census:
         return Census(self.positives.sum(-1), self.negatives.sum(-1), self.invalid)
 
-    def row_weights(self) -> tuple[Array, Array] | None:
-        return self.bin_weights
+    def row_weights(self) -> tuple[PerCell, PerCell]:
+        return self.bin_weights or (1.0, 1.0)
+
+    def weights_vary(self) -> tuple[bool, bool]:
+        return False, False
+
+    def are_whole(self) -> bool:
+        return False
 
     def snap(self, thresholds: Array) -> Array:
         return thresholds
 
-    def tally(self, split: Split = Split.CERTAIN) -> Tally:
-        scores = sorting.with_leftovers(self.scores, self.leftovers)
-        return Tally(sorting.as_thresholds(scores), self.positives, self.negatives)
+    def tally(self, split: Split) -> Tally:
+        scores = sorting.as_thresholds(sorting.with_leftovers(self.scores, self.leftovers))
+        return Tally(self.positives, self.negatives, scores, scores)
 
     def pooled(self) -> "Exact":
         xp, scores = namespace(self.positives), sorting.with_leftovers(self.scores, self.leftovers)

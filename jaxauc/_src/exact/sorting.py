@@ -20,6 +20,7 @@ from jaxauc._src.numerics.backends import (
     namespace,
     ordinal,
     ratio,
+    sort_pairs,
     sum_runs,
 )
 from jaxauc._src.numerics.scans import number_runs, starts_of_runs
@@ -207,7 +208,7 @@ def _on_device(scores: jax.Array, positive: jax.Array, weights: jax.Array) -> Bi
     present = weights > 0
     keys = _descending_keys(jnp.where(present, scores, 0))
     keys = jnp.where(present, keys, keys.max(where=present, initial=keys.min()))
-    keys, signed = _sort_pairs(keys, jnp.where(positive, weights, -weights))
+    keys, signed = sort_pairs(keys, jnp.where(positive, weights, -weights))
 
     run = number_runs(keys)
     distinct = jnp.broadcast_to(keys[-1], keys.shape).at[run].set(keys, indices_are_sorted=True)
@@ -226,25 +227,3 @@ def _descending_keys(scores: jax.Array) -> Any:
 
 def _scores_of(keys: jax.Array, dtype: np.dtype) -> Array:
     return from_ordinal(~keys) if dtype == jnp.float32 else _descending_keys(keys)
-
-
-def _sort_pairs(keys: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Sorts float32 values by their keys."""
-
-    def side_by_side() -> tuple[jax.Array, jax.Array]:
-        sorted_keys, sorted_values = lax.sort((keys, values), num_keys=1, is_stable=False)
-        return sorted_keys, sorted_values
-
-    def packed() -> tuple[jax.Array, jax.Array]:
-        # XLA's CPU backend sorts one array three times as fast as two.
-        with jax.enable_x64(True):
-            low = lax.bitcast_convert_type(values, jnp.uint32).astype(jnp.int64)
-            words = lax.sort((keys.astype(jnp.int64) << 32) | low, is_stable=False)
-            return (
-                (words >> 32).astype(jnp.int32),
-                lax.bitcast_convert_type(words.astype(jnp.uint32), jnp.float32),
-            )
-
-    if keys.dtype != jnp.int32:
-        return side_by_side()
-    return lax.platform_dependent(cpu=packed, default=side_by_side)

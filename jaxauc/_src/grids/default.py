@@ -1,72 +1,95 @@
-"""The default grid, and the tallies that its counts give with no estimate.
+"""How the default grid counts. Every number here but `divided` is part of the stored format.
 
-Where scores crowd into few bins, each has a row of the fine table to itself, and that row divides
-it for certain. The shapes are those of `cells`.
+A score's key has three digits: its bin, its part and its leaf. Its sign is one bit of its hash.
+The four tables count the bin by sign, (bin, part) modulo a prime by sign, (bin, part) modulo a
+second prime, and the whole key modulo a third. Many parts or leaves share a slot, so a slot is only
+a ceiling on the mass of each.
 """
 
 import dataclasses
+from math import inf
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxauc._src.grids import key
-from jaxauc._src.grids.cells import Cells, with_ends
-from jaxauc._src.grids.geometry import Geometry
-from jaxauc._src.numerics.backends import ratio
-from jaxauc._src.numerics.scans import first_true, sum_after, sum_before
+from jaxauc._src.grids import division
+from jaxauc._src.grids.cells import Digit
+from jaxauc._src.grids.grid import Grid
+from jaxauc._src.grids.key import Key
+from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
 from jaxauc._src.tally import Split, Tally
 
 
 @dataclasses.dataclass(frozen=True)
-class DefaultGrid(Geometry):
-    """A geometry under its name."""
-
+class DefaultGrid(Grid):
     resolution: str
+    key: Key
+    leaf_bits: int
+    # Far from a multiple of the parts in a bin, so that round scores spread over the slots.
+    primes: tuple[int, int, int]
+    divided: tuple[int, int]  # How many bins, and then how many parts, a reader divides.
     needs_unit_interval: ClassVar[bool] = False
 
     @property
     def setting(self) -> str:
-        return f"grid={self.resolution}"
+        return f"v2,grid={self.resolution}"
 
-    def snap(self, thresholds: jax.Array) -> jax.Array:
-        """A threshold stays in its bin, so that rows tied with it are counted as positive."""
-        return thresholds
+    @property
+    def table_sizes(self) -> tuple[int, ...]:
+        return 2 * self.key.num_bins, 2 * self.primes[0], *self.primes[1:]
 
-    def shaped(self, tables: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        """The coarse table, and the fine one by row."""
-        return tables[0], tables[1].reshape(-1, 2, self.residues, self.num_parts)
-
-    def tally(self, tables: list[jax.Array], split: Split) -> Tally:
-        coarse, fine = self.shaped(tables)
-        share = ratio(coarse, coarse.sum(2, keepdims=True)).sum(1)
-        share = share.reshape(len(coarse), -1, self.residues)
-        cycle = first_true(share == share.max(1, keepdims=True), axis=1)
-        heaviest = cycle * self.residues + jnp.arange(self.residues, dtype=jnp.int32)[None]
-        occupied = (coarse > 0).any(1).reshape(share.shape).sum(1)
-        cells = Cells.of(
-            self, jnp.asarray(heaviest), occupied == 1 if split is Split.CERTAIN else occupied > 0
+    def bins(self, scores: Array) -> tuple[Array, ...]:
+        number = ordinal(scores)
+        # The sign is the top bit after two multiplications, by Knuth's and MurmurHash3's factors.
+        mixed = number.astype(np.uint32) * np.uint32(0x9E3779B1)
+        sign = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B) >> 31
+        key = self.key(number).astype(np.uint32)
+        return (
+            (key >> self.key.low_bits) + sign * self.key.num_bins,
+            (key >> self.leaf_bits) % self.primes[0] + sign * self.primes[0],
+            (key >> self.leaf_bits) % self.primes[1],
+            key % self.primes[2],
         )
-        parts = cells.of_rows(fine)
-        if split is not Split.CERTAIN:
-            alone = cells.of_rows(occupied[:, None])[..., None] == 1
-            own = cells.of_bins(coarse)[..., None]
-            parts = jnp.where(alone, parts, _extreme(parts, own, best=split is Split.BEST))
-        negatives, positives = map(
-            cells.line, jnp.unstack(cells.pool(coarse, with_ends(parts)), axis=1)
+
+    def tally(self, tables: list[Array], split: Split) -> Tally:
+        (plus, minus), by_sign = (tuple(namespace(x).split(x, 2, -1)) for x in tables[:2])
+        part_bits = self.key.low_bits - self.leaf_bits
+        parts = Digit(self.key, part_bits, self.leaf_bits, self.divided[0], tables[2], by_sign)
+        leaves = Digit(self.key, self.leaf_bits, 0, self.divided[1], tables[3])
+        return division.tally(
+            plus + minus, ratio(plus - minus, plus + minus), [parts, leaves], split
         )
-        return Tally(cells.thresholds(positives + negatives), positives, negatives)
 
 
-def _extreme(row: jax.Array, own: jax.Array, *, best: bool) -> jax.Array:
-    """Packs one class of a bin into the highest parts that can hold it, and the other lowest."""
-    packed_low = (jnp.arange(2) == (0 if best else 1)).reshape(1, 2, 1, 1)
-    taken = jnp.where(packed_low, sum_before(row), sum_after(row))
-    return jnp.clip(own - taken, 0, row)
-
-
+_HIGH = Key(
+    low_bits=16,
+    of_score=(
+        (-inf, 2, -(2**32), 5, -(2**16), 7, -(2**-8), 4, -(2**-24), 1, 0),
+        (0, 2, 2**-24, 6, 2**-8, 8, 1 / 2),
+        (1 + 2**-7, 7, 2**32, 2, inf),
+    ),
+    of_score_less_one=((-1 / 2, 8, -(2**-8), 4, -(2**-25)), (2**-24, 3, 2**-7)),
+)
+_MEDIUM = Key(
+    low_bits=15,
+    of_score=(
+        (-inf, -2, -(2**20), 3, -(2**4), 6, -(2**-3), 3, -(2**-15), -2, 0),
+        (0, 0, 2**-126, -1, 2**-24, 4, 2**-8, 6, 1 / 2),
+        (1 + 2**-6, 6, 2**6, 3, 2**32, -1, inf),
+    ),
+    of_score_less_one=((-1 / 2, 6, -(2**-8), 2, -(2**-25)), (2**-24, 2, 2**-6)),
+)
+_LOW = Key(
+    low_bits=13,
+    of_score=(
+        (-inf, -2, -(2**4), 4, -(2**-3), -2, 0),
+        (0, 0, 2**-126, -2, 2**-22, 2, 2**-8, 4, 1 / 2),
+        (1 + 2**-4, 4, 2**6, 1, 2**32, -2, inf),
+    ),
+    of_score_less_one=((-1 / 2, 4, -(2**-8), 0, -(2**-25)), (2**-24, 0, 2**-4)),
+)
 RESOLUTIONS = {
-    "high": DefaultGrid(key.HIGH, residues=59, resolution="high", estimated_bins=64),
-    "medium": DefaultGrid(key.MEDIUM, residues=31, resolution="medium", estimated_bins=32),
-    "low": DefaultGrid(key.LOW, residues=13, resolution="low", estimated_bins=16),
+    "high": DefaultGrid("high", _HIGH, 8, (7523, 11161, 10079), (64, 16)),
+    "medium": DefaultGrid("medium", _MEDIUM, 8, (2383, 3631, 2467), (32, 8)),
+    "low": DefaultGrid("low", _LOW, 7, (599, 863, 617), (16, 4)),
 }

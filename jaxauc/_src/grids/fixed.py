@@ -12,8 +12,17 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src import settings
+from jaxauc._src.grids.grid import Grid
 from jaxauc._src.inputs.conversion import for_device
-from jaxauc._src.numerics.backends import ArrayLike, ordinal, search
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    from_ordinal,
+    namespace,
+    opaque,
+    ordinal,
+    search,
+)
 from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.tally import Split, Tally
 
@@ -24,10 +33,8 @@ _MAX_ARITHMETIC_BINS = 2**18
 _MAX_UNROLLED_EDGES = 256
 
 
-class FixedGrid(abc.ABC):
+class FixedGrid(Grid):
     """One table: a bin on each side of every inner threshold, and one for +inf."""
-
-    needs_unit_interval: ClassVar[bool]
 
     @property
     @abc.abstractmethod
@@ -44,7 +51,7 @@ class FixedGrid(abc.ABC):
         lowest = 0 if self.needs_unit_interval else -np.inf
         return np.concatenate([[lowest], above, [np.inf]], dtype=np.float32)
 
-    def bins(self, scores: jax.Array) -> tuple[jax.Array, ...]:
+    def bins(self, scores: Array) -> tuple[Array, ...]:
         def by(method: str) -> jax.Array:
             edges = ordinal(self.edges[1:])
             return jnp.searchsorted(edges, ordinal(scores), "right", method=method)
@@ -58,21 +65,24 @@ class FixedGrid(abc.ABC):
         )
         return (found.astype(jnp.uint32),)
 
-    def tally(self, tables: list[jax.Array], split: Split) -> Tally:
-        negatives, positives = jnp.unstack(tables[0][..., ::-1], axis=1)
-        # Behind a barrier, or XLA would spend seconds on folding what readers do with a constant.
-        edges = lax.optimization_barrier(jnp.asarray(self.edges[::-1]))
-        return Tally(jnp.broadcast_to(edges, positives.shape), positives, negatives)
+    def tally(self, tables: list[Array], split: Split) -> Tally:
+        xp, (negatives, positives) = namespace(tables[0]), tables[0][..., ::-1]
+        lowest = self.edges[::-1]
+        highest = np.r_[lowest[:1], from_ordinal(ordinal(lowest[:-1]) - 1)]
+        lowest, highest = (
+            xp.broadcast_to(x, positives.shape) for x in opaque((lowest, highest), positives)
+        )
+        return Tally(positives, negatives, lowest, highest, lean=split.lean)
 
-    def snap(self, thresholds: jax.Array) -> jax.Array:
+    def snap(self, thresholds: Array) -> Array:
         """The nearest edge. For one of the grid's own thresholds, that is the next float up."""
-        edges = jnp.asarray(self.edges)
-        after = search(ordinal(self.edges), ordinal(thresholds)).clip(1, len(edges) - 1)
-        below, above = edges[after - 1], edges[after]
+        xp = namespace(thresholds)
+        after = search(ordinal(self.edges), ordinal(thresholds)).clip(1, len(self.edges) - 1)
+        below, above = xp.take(self.edges, after - 1), xp.take(self.edges, after)
         # TensorFlow's last threshold lies just past 1.
-        reach = jnp.minimum(above, 1) if self.needs_unit_interval else above
+        reach = xp.minimum(above, 1) if self.needs_unit_interval else above
         nearer_above = (thresholds >= reach) | (reach - thresholds < thresholds - below)
-        return jnp.where(nearer_above, above, below)
+        return xp.where(nearer_above, above, below)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +94,7 @@ class EvenGrid(FixedGrid):
 
     @property
     def setting(self) -> str:
-        return f"grid=even-{self.num_thresholds}"
+        return f"v1,grid=even-{self.num_thresholds}"
 
     @property
     def table_sizes(self) -> tuple[int, ...]:
@@ -96,13 +106,13 @@ class EvenGrid(FixedGrid):
         steps = self.num_thresholds - 1
         return (np.arange(1, steps) / steps).astype(np.float32)
 
-    def bins(self, scores: jax.Array) -> tuple[jax.Array, ...]:
+    def bins(self, scores: Array) -> tuple[Array, ...]:
         if self.num_thresholds - 1 > _MAX_ARITHMETIC_BINS:
             return super().bins(scores)
         return (_even_bin(scores, self.num_thresholds - 1),)
 
 
-def _even_bin(scores: jax.Array, steps: int) -> jax.Array:
+def _even_bin(scores: Array, steps: int) -> jax.Array:
     """How many of the thresholds `float32(i / steps)`, from i = 1, lie below a score in [0, 1].
 
     `i / steps` rounds to less than the score just when it is less than the midpoint between the
@@ -145,7 +155,7 @@ class CustomGrid(FixedGrid):
 
     @property
     def setting(self) -> str:
-        return f"grid=custom-{self.digest}"
+        return f"v1,grid=custom-{self.digest}"
 
     @property
     def table_sizes(self) -> tuple[int, ...]:

@@ -1,32 +1,30 @@
 """What a state needs of a grid."""
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
-import jax
-
+from jaxauc._src.numerics.backends import Array
 from jaxauc._src.tally import Split, Tally
 
 
 class Grid(Protocol):
     """A rule that puts each score in one bin of each of its tables, and reads the counts back."""
 
+    needs_unit_interval: ClassVar[bool]  # Whether a score outside [0, 1] is invalid.
+
     @property
     def setting(self) -> str:
-        """Its part of a state's name, as in `grid=high`."""
+        """The start of a state's name, with the stored format, as in `v2,grid=high`."""
 
     @property
     def table_sizes(self) -> tuple[int, ...]:
         """The number of bins in each table."""
 
-    @property
-    def needs_unit_interval(self) -> bool:
-        """Whether a score outside [0, 1] is invalid."""
-
-    def bins(self, scores: jax.Array) -> tuple[jax.Array, ...]:
+    def bins(self, scores: Array) -> tuple[Array, ...]:
         """For each table, the bin of each float32 score, as uint32."""
 
-    def tally(self, tables: list[jax.Array], split: Split) -> Tally:
-        """The tally of tables of shape `(labels, 2, bins)`, with the negatives first."""
+    def tally(self, tables: list[Array], split: Split) -> Tally:
+        """The tally of tables of shape `(2, labels, bins)`, with the negatives first."""
 
-    def snap(self, thresholds: jax.Array) -> jax.Array:
-        """Moves thresholds that a user gave into the bins whose counts should answer them."""
+    def snap(self, thresholds: Array) -> Array:
+        """Moves thresholds that a user gave to those whose counts should answer them."""
+        return thresholds

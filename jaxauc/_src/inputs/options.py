@@ -14,7 +14,7 @@ GroupAverage: TypeAlias = Literal["macro", "weighted", "micro", "rows", None]
 Curve: TypeAlias = Literal["ROC", "PR", "PRGAIN"]
 BoundedCurve: TypeAlias = Literal["ROC", "PR"]
 Goal: TypeAlias = Literal["precision", "f1"]
-Resolution: TypeAlias = Literal["high", "medium", "low"]
+Resolution: TypeAlias = Literal["high", "medium", "low", "high-v1", "medium-v1", "low-v1"]
 SummationMethod: TypeAlias = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
 ]

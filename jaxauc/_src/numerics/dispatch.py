@@ -6,11 +6,14 @@ keeps float64 and int64 whether or not x64 is on.
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from jaxauc._src.numerics.backends import Array, namespace
@@ -25,9 +28,11 @@ def is_traced(tree: object) -> bool:
 
 
 def can_fetch(tree: object) -> bool:
-    """Whether this process can read the values now: none is traced, or on another host."""
-    leaves = jax.tree.leaves(tree)
-    return not is_traced(leaves) and all(getattr(x, "is_fully_addressable", True) for x in leaves)
+    """Whether this process can read the values now: none is traced, or only on another host."""
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
+    return not is_traced(arrays) and all(
+        x.is_fully_addressable or x.is_fully_replicated for x in arrays
+    )
 
 
 def is_on_host(tree: object) -> bool:
@@ -40,20 +45,7 @@ def to_host(tree: Any) -> Any:
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
-    return jax.tree.map(_put, tree)
-
-
-def _put(x: Any) -> jax.Array:
-    if isinstance(x, jax.Array):
-        return x
-    if not isinstance(x, np.generic) and np.ndim(x):
-        return jax.device_put(x)
-    # A compiled call takes a fifth of the time, which is a third of that of a small reader.
-    with jax.transfer_guard_host_to_device("allow"):
-        return _identity(x)
-
-
-_identity = jax.jit(lambda x: x)
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
 
 
 def meshes(tree: object) -> list[AbstractMesh]:
@@ -76,18 +68,34 @@ def under_manual_axes() -> bool:
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
-def is_on_one_cpu(tree: object) -> bool:
-    """Whether concrete arrays are."""
-    devices = {d for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) for d in x.devices()}
-    return len(devices) <= 1 and all(device.platform == "cpu" for device in devices)
+def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
+    """Calls a function on at most `size` entries of the first axis at a time, to bound memory."""
+    length = len(jax.tree.leaves(tree)[0])
+    if length <= size:
+        return function(tree)
+    size = math.ceil(length / math.ceil(length / size))
+    starts = np.arange(0, length, size, dtype=np.int32)
+    if is_on_host(tree):
+        each = [function(jax.tree.map(lambda x, i=i: x[i : i + size], tree)) for i in starts]
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks), *each)
+
+    def of_block(start: jax.Array) -> Any:
+        cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        return function(jax.tree.map(lambda x: cut(x, start, size), tree))
+
+    # The last block ends with the array, so it may overlap the one before.
+    return jax.tree.map(
+        lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, -length % size :]]),
+        lax.map(of_block, starts),
+    )
 
 
 def if_needed(
-    is_needed: jax.Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
+    is_needed: Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
 ) -> Result:
     """`always_right()`, or `shortcut()` if no entry of `is_needed` is true."""
     if not is_traced(is_needed):
-        return always_right() if jax.device_get(is_needed).any() else shortcut()
+        return always_right() if to_host(is_needed).any() else shortcut()
     # Inside `shard_map`, JAX cannot `vmap` a `cond`.
     if under_manual_axes():
         return always_right()
@@ -131,14 +139,6 @@ def host_first(function: Callable[..., Result], *arguments: Any, **options: Any)
         arguments = jax.device_get(arguments)
     with np.errstate(all="ignore"):
         return function(*arguments, **options)
-
-
-def where_they_are(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Calls a function that serves NumPy and JAX, without moving its arguments."""
-    return (function if is_on_host(arguments) else _jit_once(function))(*arguments)
-
-
-_jit_once = functools.cache(jax.jit)
 
 
 def narrow(array: Array) -> Array:

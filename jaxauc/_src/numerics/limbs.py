@@ -40,6 +40,9 @@ def add(a: Limbs, b: tuple[jax.Array, ...]) -> Limbs:
 
 def total(limbs: Limbs, axis: int) -> Limbs:
     """Sums along an axis."""
+    if isinstance(limbs[0], np.ndarray):
+        sums = limbs[0].sum(axis, np.float64) + limbs[1].sum(axis, np.float64)
+        return sums.astype(np.float32), (sums - sums.astype(np.float32)).astype(np.float32)
     return lax.reduce(limbs, (np.float32(0), np.float32(0)), add, (axis,))
 
 

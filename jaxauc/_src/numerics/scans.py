@@ -21,28 +21,36 @@ _EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)
 
 
 def sum_before(x: Array) -> Array:
-    """The sum of the entries before each one, along the last axis.
-
-    It is a triangular product within blocks, and a recursion across them. Rounding then grows with
-    the depth and not the length, and on a CPU it is faster than `cumsum`.
-    """
-    xp, (*outer, length) = namespace(x), x.shape
-    if prefers_cumsum(x):
-        running = xp.cumulative_sum(x, axis=-1, dtype=widest_float(x), include_initial=True)
-        return running[..., :-1].astype(x.dtype, copy=False)
-    if length <= _SHORT:
-        return matmul(x, _EARLIER[:length, :length])
-    padded = length + -length % _BLOCK
-    blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
-    blocks = blocks.reshape(*outer, padded // _BLOCK, _BLOCK)
-    within = matmul(blocks, _EARLIER[:_BLOCK, :_BLOCK])
-    within += sum_before(within[..., -1] + blocks[..., -1])[..., None]
-    return within.reshape(*outer, padded)[..., :length]
+    """The sum of the entries before each one, along the last axis."""
+    return _sum_of_others(x, _EARLIER)
 
 
 def sum_after(x: Array) -> Array:
     """The sum of the entries after each one, along the last axis."""
-    return sum_before(x[..., ::-1])[..., ::-1]
+    return _sum_of_others(x, _EARLIER.T)
+
+
+def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
+    """A triangular product within blocks, and a recursion across them.
+
+    Rounding then grows with the depth and not the length, and on a CPU it is faster than `cumsum`.
+    """
+    xp, (*outer, length) = namespace(x), x.shape
+    if prefers_cumsum(x):
+        step = 1 if triangle[0, 1] else -1
+        running = xp.cumulative_sum(
+            x[..., ::step], axis=-1, dtype=widest_float(x), include_initial=True
+        )
+        return running[..., :-1][..., ::step].astype(x.dtype, copy=False)
+    if length <= _SHORT:
+        return matmul(x, triangle[:length, :length])
+    padded = length + -length % _BLOCK
+    blocks = xp.concatenate([x, xp.zeros((*outer, padded - length), x.dtype)], -1)
+    blocks = blocks.reshape(*outer, padded // _BLOCK, _BLOCK)
+    within = matmul(blocks, triangle[:_BLOCK, :_BLOCK])
+    last = -1 if triangle[0, 1] else 0
+    within += _sum_of_others(within[..., last] + blocks[..., last], triangle)[..., None]
+    return within.reshape(*outer, padded)[..., :length]
 
 
 def count_before(flags: Array) -> Any:

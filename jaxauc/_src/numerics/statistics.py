@@ -3,30 +3,37 @@
 import numpy as np
 
 from jaxauc._src.numerics.backends import Array, namespace, normal_quantile, ratio, weighted_sum
-from jaxauc._src.numerics.scans import sum_before
 
 
-def mean_of_defined(values: Array, defined: Array, weights: Array | None = None) -> Array:
-    """The mean of the values that are defined, along the last axis, or NaN if none is."""
+def mean_of_defined(
+    values: Array, defined: Array, weights: Array | None = None, are_errors: bool = False
+) -> Array:
+    """The mean of the values that are defined, along the last axis, or NaN if none is.
+
+    If they `are_errors` of independent terms, it is the error of the terms' mean.
+    """
     xp = namespace(values)
     weights = defined.astype(values.dtype) if weights is None else xp.where(defined, weights, 0)
     weights = ratio(weights, weights.max(-1, keepdims=True, initial=0))
-    result = ratio((xp.where(defined, values, 0) * weights).sum(-1), weights.sum(-1))
-    return xp.where(defined.any(-1), result, np.nan)
+    terms = xp.where(defined, values, 0) * weights
+    total = xp.linalg.norm(terms, axis=-1) if are_errors else terms.sum(-1)
+    return xp.where(defined.any(-1), ratio(total, weights.sum(-1)), np.nan)
 
 
-def placements(positives: Array, negatives: Array) -> tuple[Array, Array]:
-    """The placement of a positive and of a negative in each bin, from the top score down.
+def placements(
+    positives: Array, negatives: Array, positives_above: Array, negatives_above: Array
+) -> tuple[Array, Array]:
+    """The placement of a positive and of a negative in each cell.
 
     A row's placement is the share of the other class that it is in the right order with. The AUC is
     the mean placement of either class, and its variance is the sum of the two means' variances
     (DeLong, DeLong and Clarke-Pearson, 1988).
     """
 
-    def share_above(mass: Array) -> Array:
-        return ratio(sum_before(mass) + mass / 2, mass.sum(-1, keepdims=True))
+    def share_above(mass: Array, above: Array) -> Array:
+        return ratio(above + mass / 2, mass.sum(-1, keepdims=True))
 
-    return 1 - share_above(negatives), share_above(positives)
+    return 1 - share_above(negatives, negatives_above), share_above(positives, positives_above)
 
 
 def influence(mass: Array, row_weight: Array | float = 1.0) -> Array:

@@ -4,6 +4,7 @@ In the formulas, a bin has masses p and n, the bins above it have T and F, and a
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +19,11 @@ from jaxauc._src.numerics.backends import (
     ratio,
     weighted_sum,
 )
-from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
 from jaxauc._src.readers.averaging import Mean
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.halves import halved
+from jaxauc._src.readers.line import in_line
 from jaxauc._src.readers.points import precision
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
@@ -76,7 +76,7 @@ class Area:
     def __call__(self, x: Readable) -> jax.Array:
         one_sided = self.method in ("minoring", "majoring")
         needs = "positives" if self.curve == "PR" else "both classes"
-        return to_device(reading.read(_compute, x, certain=one_sided, needs=needs, **vars(self)))
+        return reading.read(_compute, x, certain=one_sided, needs=needs, **vars(self))
 
 
 def check_options(
@@ -105,10 +105,12 @@ def _compute(
 ) -> Estimated:
     if curve == "ROC":
         area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
-        return Estimated(area, crowding.of_pairs(tally))
-    halves = halved(tally, keep_whole=False)
-    area = _gain_area(halves, method) if curve == "PRGAIN" else _pr_area(halves, method, as_keras)
-    return Estimated(area, _pr_margin(tally))
+        return Estimated(area, crowding.of_pairs(source, tally))
+    if curve == "PRGAIN":
+        return Estimated(
+            _gain_area(in_line(source, tally), method), crowding.of_precision(source, tally)
+        )
+    return Estimated(_pr_area(tally, method, as_keras), crowding.of_precision(source, tally))
 
 
 def over_positives(tally: Tally, values: Array) -> Array:
@@ -126,11 +128,8 @@ def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
 
     By default that is a half, and as much more as the bin leans.
     """
-    if tie is not None or tally.interior is None:
-        in_order: Array | float = 0.5 if tie is None else tie
-    else:
-        in_order = (1 + tally.interior.lean) / 2
-    outranking = sum_before(tally.negatives) + (1 - in_order) * tally.negatives
+    in_order = (1 + tally.lean) / 2 if tie is None else tie
+    outranking = tally.negatives_above + (1 - in_order) * tally.negatives
     return 1 - over_positives(tally, ratio(outranking, tally.totals[1]))
 
 
@@ -142,7 +141,7 @@ def log_growth(step: Array, start: Array) -> Array:
 
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     p, n = tally.positives, tally.negatives
-    tp, fp = sum_before(p), sum_before(n)
+    tp, fp = tally.positives_above, (tally.negatives_above - n * tally.lean / 2).clip(0)
     if method.endswith("interpolation"):
         # Across a bin, true positives grow in step with predicted positives.
         slope = ratio(p, p + n)
@@ -189,40 +188,30 @@ def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
       0.8333
     """
     check_options(average=average)
-    return to_device(reading.read(_average_precision, x, average=average, needs="positives"))
+    return reading.read(_average_precision, x, average=average, needs="positives")
 
 
 def _average_precision(source: Source, tally: Tally) -> Estimated:
-    return Estimated(mean_precision(tally), _pr_margin(tally))
+    return Estimated(mean_precision(tally), crowding.of_precision(source, tally))
 
 
 def mean_precision(tally: Tally) -> Array:
-    """The average precision: as for ties in each bin's tied share, and else in random order."""
-    p, n = tally.positives, tally.negatives
-    tp, fp = sum_before(p), sum_before(n)
-    as_a_tie = precision(tp + p, fp + n)
-    if tally.interior is None:
-        return over_positives(tally, as_a_tie)
-    xp, (tied, lean, _, row_weights, *_) = namespace(p), tally.interior
-    # A positive has itself and about half of the others at or above it. Two points, a standard
-    # deviation to either side of that, give the mean over its places.
-    own, one_negative = xp.minimum(row_weights[0], p), xp.minimum(row_weights[1], n)
-    tp, fp = tp + (p + own) / 2, fp + n * (1 - lean) / 2
-    more_tp = p * xp.sqrt((1 - ratio(own, p) ** 2).clip(0) / 12)
-    more_fp = n * (1 - xp.abs(lean)) * xp.sqrt((1 + 2 * ratio(one_negative, n)) / 12)
-    spread = precision(tp - more_tp, (fp - more_fp).clip(0)) + precision(tp + more_tp, fp + more_fp)
-    return over_positives(
-        tally, xp.where(tied == 1, as_a_tie, tied * as_a_tie + (1 - tied) * spread / 2)
-    )
+    """The average precision.
 
-
-def _pr_margin(tally: Tally) -> Array | None:
-    """Half of what the precision of crowded positives gains if they pass their bins' negatives."""
-    if tally.interior is None:
-        return None
-    tp, fp = sum_before(tally.positives) + tally.positives, sum_before(tally.negatives)
-    gain = precision(tp, fp) - precision(tp, fp + tally.negatives)
-    return over_positives(tally, tally.interior.doubt * gain) / 2
+    At or above a positive are the rows of its cell that tie with it, itself included, and about
+    half of the others. Two points, a standard deviation to either side, give the mean over its
+    places among those.
+    """
+    p, n, (of_positives, of_negatives) = tally.positives, tally.negatives, tally.balances
+    tied_p: Any = of_positives**2
+    tied_n: Any = of_positives * of_negatives
+    tp = tally.positives_above + p * ((1 + tied_p) / 2)
+    fp = tally.negatives_above + n * ((1 + tied_n - tally.lean) / 2)
+    if not np.ndim(tied_p):
+        return over_positives(tally, precision(tp, fp))
+    more_tp, more_fp = (m * ((1 - t**2).clip(0) / 12) ** 0.5 for m, t in ((p, tied_p), (n, tied_n)))
+    both = precision(tp - more_tp, (fp - more_fp).clip(0)) + precision(tp + more_tp, fp + more_fp)
+    return over_positives(tally, both / 2)
 
 
 @reading.public
@@ -243,35 +232,27 @@ def partial_auc(
     """
     check_options(average=average)
     max_fpr = options.fraction("max_fpr", max_fpr, exclude=(0,))
-    area = reading.read(
+    return reading.read(
         _partial_auc, x, max_fpr, standardized=standardized, average=average, needs="both classes"
     )
-    return to_device(area)
 
 
 def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: bool) -> Estimated:
-    tally = halved(tally, keep_whole=False)
-    area, margin = partial_area(tally, max_fpr, standardized=standardized), None
-    if tally.interior is not None:
-        # The two halves of a crowded bin could trade places.
-        width, room = _width_and_room(tally, max_fpr)
-        margin = over_positives(tally, tally.interior.doubt * namespace(room).minimum(width, room))
-        if standardized:
-            margin = ratio(margin, (max_fpr * (2 - max_fpr)).astype(margin.dtype))
-    return Estimated(area, margin)
+    margin = crowding.of_pairs(
+        source, tally, max_fpr, max_fpr * (2 - max_fpr) if standardized else 1
+    )
+    return Estimated(partial_area(tally, max_fpr, standardized=standardized), margin)
 
 
 def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:
-    """A bin's positives arrive evenly over its width. Each adds the room that is left after it."""
+    """Each positive adds the FPR that is left, of `max_fpr`, after the negatives above it."""
     xp, max_fpr = namespace(tally.negatives), max_fpr.astype(tally.negatives.dtype)
-    width, room = _width_and_room(tally, max_fpr)
-    mean_room = xp.where(width <= room, room - width / 2, room * ratio(room, width) / 2)
+    width = ratio(tally.negatives, tally.totals[1])
+    room = (max_fpr - ratio(tally.negatives_above, tally.totals[1])).clip(0)
+    # In the cell that the limit cuts, positives arrive evenly over its width.
+    mean_room = xp.where(
+        width <= room, room - width * ((1 - tally.lean) / 2), room * ratio(room, width) / 2
+    )
     mean_tpr, chance = over_positives(tally, ratio(mean_room, max_fpr)), max_fpr / 2
     area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr
     return xp.where((max_fpr > 0) & (max_fpr <= 1), area, np.nan)
-
-
-def _width_and_room(tally: Tally, max_fpr: Array) -> tuple[Array, Array]:
-    """The FPR that each bin adds, and what is left of `max_fpr` before it."""
-    above = ratio(sum_before(tally.negatives), tally.totals[1])
-    return ratio(tally.negatives, tally.totals[1]), (max_fpr.astype(above.dtype) - above).clip(0)

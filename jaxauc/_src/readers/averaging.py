@@ -9,7 +9,7 @@ from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Average, Task
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.statistics import mean_of_defined
-from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.crowding import Estimated, Margin
 from jaxauc._src.tally import Source
 
 # An average, or a weight for each label.
@@ -21,7 +21,7 @@ class Measured(NamedTuple):
     """What a reader gave, and the totals of its tally. Every array has the labels first."""
 
     result: Any
-    margin: Array | None
+    margin: Margin | None
     totals: tuple[Array, Array]
 
 
@@ -33,14 +33,23 @@ def finish(source: Source, measured: Measured, *, average: Mean, needs: Needs) -
         (negatives > 0) | (needs != "both classes")
     )
 
-    def combined(values: Array) -> Array:
-        return over_labels(source.task, values, defined, sound, positives, average)
+    def combined(values: Array, are_errors: bool = False) -> Array:
+        return over_labels(source.task, values, defined, sound, positives, average, are_errors)
 
-    return Estimated(*jax.tree.map(combined, (measured.result, measured.margin)))
+    result, margin = jax.tree.map(combined, measured.result), measured.margin
+    return Estimated(
+        result, margin and Margin(combined(margin.crowding), combined(margin.chance, True))
+    )
 
 
 def over_labels(
-    task: Task, values: Array, defined: Array, sound: Array, positives: Array, average: Mean
+    task: Task,
+    values: Array,
+    defined: Array,
+    sound: Array,
+    positives: Array,
+    average: Mean,
+    are_errors: bool = False,
 ) -> Array:
     """Averages, in each slice, the labels that have a value. One that is not sound makes it NaN."""
     xp = namespace(values)
@@ -55,4 +64,4 @@ def over_labels(
         weights = xp.broadcast_to(xp.asarray(average, values.dtype), values.shape)
     if weights is not None:
         defined = defined & (weights > 0)
-    return mean_of_defined(values, defined & sound.all(-1, keepdims=True), weights)
+    return mean_of_defined(values, defined & sound.all(-1, keepdims=True), weights, are_errors)

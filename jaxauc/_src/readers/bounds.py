@@ -2,12 +2,8 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-
 from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
-from jaxauc._src.numerics.backends import Array, ratio
-from jaxauc._src.numerics.dispatch import compiled, to_device
-from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.points import precision
@@ -41,7 +37,7 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
     areas.check_options(average=average)
     curve = curve_name(curve, BoundedCurve)
     needs = "both classes" if curve == "ROC" else "positives"
-    return to_device(reading.read(_bounds, x, curve=curve, average=average, needs=needs))
+    return reading.read(_bounds, x, curve=curve, average=average, needs=needs)
 
 
 def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Estimated:
@@ -50,17 +46,15 @@ def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Estimate
         return Estimated(Interval(value, value), None)
     lower, upper = _by_counts_alone(source, curve=curve)
     # The counts alone hold the exact value. An estimate can stray a little past what they allow.
-    lower, upper = jnp.minimum(lower, value), jnp.maximum(upper, value)
+    lower, upper = namespace(value).minimum(lower, value), namespace(value).maximum(upper, value)
     return Estimated(Interval((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)), None)
 
 
-@compiled
 def _by_counts_alone(source: Source, *, curve: BoundedCurve) -> tuple[Array, Array]:
     if curve == "PR":
         # No extreme splits: moving positives up can lower the average precision, by breaking ties.
         return _precision_range(source.tally(Split.CERTAIN))
-    worst, best = source.tally(Split.WORST), source.tally(Split.BEST)
-    return areas.roc_area(worst, tie=0.0), areas.roc_area(best, tie=1.0)
+    return areas.roc_area(source.tally(Split.WORST)), areas.roc_area(source.tally(Split.BEST))
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:
@@ -68,7 +62,14 @@ def _precision_range(tally: Tally) -> tuple[Array, Array]:
 
     These are `Σ [p - (F + n) log(1 + p / (T + F + n))] / P` and `Σ p (T + p) / (T + p + F) / P`.
     """
-    p, tp, fp = tally.positives, sum_before(tally.positives), sum_before(tally.negatives)
+    p, tp, fp = tally.positives, tally.positives_above, tally.negatives_above
     passed = fp + tally.negatives
     least = 1 - ratio(passed * areas.log_growth(p, tp + passed), p)
-    return areas.over_positives(tally, least), areas.over_positives(tally, precision(tp + p, fp))
+    is_one_float, as_a_tie = (
+        ordinal(tally.lowest) == ordinal(tally.highest),
+        precision(tp + p, passed),
+    )
+    lower, upper = (
+        namespace(p).where(is_one_float, as_a_tie, x) for x in (least, precision(tp + p, fp))
+    )
+    return areas.over_positives(tally, lower), areas.over_positives(tally, upper)

@@ -4,31 +4,31 @@ To tell them from the bins of a tally, the equal parts of [0, 1] are called rang
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxauc._src.inputs import causes, options
-from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import (
     Array,
     each_row,
-    from_ordinal,
     namespace,
-    ordinal,
     ratio,
     search,
     sum_runs,
     widest_float,
 )
-from jaxauc._src.readers import points, reading
+from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.line import Line, in_line, take, with_ties_found
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
 
 MAX_BINS = 2**16
+# The heaviest ties are looked for. A tie of bfloat16 scores lies at the
+# bottom of its cell, and this many cover the eight octaves that weigh on a mean probability.
+_MOST_TIES = 1024
 _OUTSIDE = "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`)"
 
 
@@ -81,7 +81,9 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
             "A class's logit does not give its probability without the others of its row. Give "
             "`update` the softmax, and leave out `from_logits`."
         )
-    result, _ = reading.evaluate(_calibration, x, from_logits=bool(from_logits), num_bins=num_bins)
+    settings: Any = {"from_logits": bool(from_logits), "num_bins": num_bins}
+    result, margin = reading.evaluate(_calibration, x, **settings)
+    crowding.warn_if_open(margin)
 
     def cause() -> str:
         if found := reading.explain(x, needs_both_classes=False):
@@ -89,26 +91,28 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
         return _OUTSIDE if causes.holds_nan(result.ece) else reading.explain(x)
 
     causes.warn_if_nan((result.ece, result.ratio), cause)
-    return dispatch.to_device(result)
+    return reading.for_user(x, result)
 
 
 def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: int) -> Estimated:
-    xp, dtype = namespace(tally.positives), widest_float(tally.positives)
-    positives, negatives = (total.astype(dtype) for total in tally.totals)
+    line, edges = in_line(source, tally), _Edges.of(num_bins, from_logits, tally.lowest.dtype)
+    xp, dtype = namespace(line.positives), widest_float(line.positives)
+    positives, negatives = (total.astype(dtype) for total in line.totals)
     total = positives + negatives
-    p, n = (ratio(mass.astype(dtype), total) for mass in (tally.positives, tally.negatives))
-    chance, is_outside = _probabilities(source, tally, from_logits)
-    outside = (is_outside & (tally.positives + tally.negatives > 0)).any(1, keepdims=True)
+    p, n = (ratio(mass.astype(dtype), total) for mass in (line.positives, line.negatives))
+    line = with_ties_found(line, (p + n).astype(np.float32), _MOST_TIES)
+    low = _as_probability(line.lowest, from_logits)
+    high = _as_probability(line.highest, from_logits) if source.binned else low
+    chance = (low + high) / 2
+    is_outside = ((line.highest < 0) | (line.lowest > 1)) & (not from_logits)
+    outside = (is_outside & (line.positives + line.negatives > 0)).any(1, keepdims=True)
 
-    edges = _Edges.of(num_bins, from_logits, tally.thresholds.dtype)
-    index, passed, width = (
-        _within_bins(tally, edges, from_logits) if source.binned else _between_scores(tally, edges)
-    )
+    index, passed, width = edges.cut(line, low, high)
     in_ranges = functools.partial(_in_ranges, index, passed)
-    weight = in_ranges(tally.positives.astype(dtype) + tally.negatives.astype(dtype))
+    weight = in_ranges(line.positives.astype(dtype) + line.negatives.astype(dtype))
     share, hits, expected = ratio(weight, total), in_ranges(p), in_ranges((p + n) * chance)
     # Of a bin that an edge cuts, the upper piece lies above the mean and the lower piece below.
-    lift = points.take(p + n, index) * width * passed * (1 - passed) / 2
+    lift = take(p + n, index) * width * passed * (1 - passed) / 2
     expected -= xp.diff(xp.pad(lift[:, ::-1], [(0, 0), (1, 1)]))
     gaps = xp.abs(expected - hits)
 
@@ -121,22 +125,15 @@ def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: i
     )
     fields = [xp.where(defined, field, np.nan) for field in curve]
     fields += [xp.where(defined[:, 0], field, np.nan) for field in figures]
-    return Estimated(Calibration(*fields), None)
+    margin = crowding.at_thresholds(
+        source, tally, line.in_tally(index), (passed > 0) & (passed < 1)
+    )
+    return Estimated(Calibration(*fields), margin)
 
 
 def _as_probability(scores: Array, from_logits: bool) -> Array:
     xp, scores = namespace(scores), scores.astype(widest_float(scores))
     return xp.exp(-xp.logaddexp(0, -scores)) if from_logits else scores.clip(0, 1)
-
-
-def _probabilities(source: Source, tally: Tally, from_logits: bool) -> tuple[Array, Array]:
-    """The mean probability in each bin, and whether the bin's scores cannot be probabilities."""
-    if source.binned and tally.places is None:
-        low, high = tally.thresholds, points.tops(tally)
-        chance = (_as_probability(low, from_logits) + _as_probability(high, from_logits)) / 2
-        return chance, ((high <= 0) | (low > 1)) & (not from_logits)
-    scores = tally.thresholds if tally.places is None else tally.places.mean_scores()
-    return _as_probability(scores, from_logits), ((scores < 0) | (scores > 1)) & (not from_logits)
 
 
 class _Edges(NamedTuple):
@@ -158,34 +155,24 @@ class _Edges(NamedTuple):
         scores = np.log(edges / (1 - edges)) if from_logits else edges
         return cls(edges, scores.astype(dtype), scores.astype(dtype) <= scores)
 
-    def count_bins(self, tally: Tally, *, inclusive: bool) -> Array:
-        xp, shape = namespace(tally.positives), (len(tally.positives), len(self.scores))
-        return points.count_bins(tally, xp.broadcast_to(self.scores, shape), inclusive=inclusive)
+    def cut(self, line: Line, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        """For each edge: its cell, the share of that above it, and the cell's width.
 
-
-def _between_scores(tally: Tally, edges: _Edges) -> tuple[Array, Array, float]:
-    """As `_within_bins`, for bins that are single scores."""
-    above, at_or_above = (edges.count_bins(tally, inclusive=x) for x in (False, True))
-    index = namespace(above).where(edges.strictly[None], above, at_or_above)
-    last = tally.positives.shape[1] - 1
-    return index.clip(max=last), (index > last).astype(widest_float(index)), 0.0
-
-
-def _within_bins(tally: Tally, edges: _Edges, from_logits: bool) -> tuple[Array, Array, Array]:
-    """For each edge: its bin, the share of that above it, and the bin's width."""
-    index = edges.count_bins(tally, inclusive=False).clip(max=tally.positives.shape[1] - 1)
-    ends = points.take(tally.thresholds, index), points.take(points.tops(tally), index)
-    low, high = (_as_probability(end, from_logits) for end in ends)
-    if tally.places is None or tally.interior is None:
-        above = high - edges.probabilities.astype(np.float32)[None]
-        return index, ratio(above.clip(0, high - low), high - low), high - low
-    first_above = from_ordinal(ordinal(edges.scores) + edges.strictly.astype(np.int32))[None]
-    passed = jnp.where(
-        points.take(tally.interior.tied, index) == 1,
-        tally.places.tie_reaches(jnp.asarray(edges.scores), edges.strictly).astype(np.float32),
-        tally.places.share_reaching(first_above, *ends),
-    )
-    return index, passed, high - low
+        `low` and `high` are the probabilities between which each cell's rows are spread.
+        """
+        xp, last = namespace(low), low.shape[1] - 1
+        scores = xp.broadcast_to(self.scores, (len(low), len(self.scores)))
+        above, reached = (
+            points.count_above(line.lowest, scores, inclusive=x) for x in (False, True)
+        )
+        whole = xp.where(self.strictly[None], above, reached)
+        low, high = (take(end, whole.clip(max=last)) for end in (low, high))
+        inside = (high - self.probabilities.astype(low.dtype)[None]).clip(0, high - low)
+        return (
+            whole.clip(max=last),
+            xp.where(whole > last, 1, ratio(inside, high - low)),
+            high - low,
+        )
 
 
 def _in_ranges(index: Array, passed: Array, mass: Array) -> Array:
@@ -199,7 +186,7 @@ def _in_ranges(index: Array, passed: Array, mass: Array) -> Array:
         is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == bins
         return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_ranges)
 
-    cut, first, last = points.take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]
+    cut, first, last = take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]
     # A range gets what is left of the bin of its upper edge, unless it ends in that bin too.
     in_one_bin = xp.pad(index[:, 1:] == index[:, :-1], last)[:, : index.shape[1]]
     goes_on = xp.where(in_one_bin, xp.roll(passed, -1, 1), 1)

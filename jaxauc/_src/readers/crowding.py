@@ -1,53 +1,121 @@
-"""How far scores that are too crowded for the estimate leave a result open."""
+"""How far a result could be off, by what its tally leaves in doubt, and the warning of that.
 
+A margin has two parts. Where many rows crowd into a cell, its error can have the same sign in
+every cell and label, so those errors add up. Where a few rows share a cell by chance, the errors
+are independent, and their squares add up.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
+import numpy as np
 
 from jaxauc._src.inputs import causes
-from jaxauc._src.numerics.backends import Array, namespace, ratio, weighted_sum
-from jaxauc._src.numerics.dispatch import is_traced
-from jaxauc._src.tally import Tally
+from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.readers import doubt
+from jaxauc._src.readers.line import take
+from jaxauc._src.readers.points import precision
+from jaxauc._src.tally import Source, Tally
 
 _TOLERATED = 0.01
+
+
+class Margin(NamedTuple):
+    """For each label, how far crowding could move a result, and how far chance could."""
+
+    crowding: Array
+    chance: Array
 
 
 class Estimated(NamedTuple):
     """What a reader gives to the wrapper: its result, and how far off that could be, if at all."""
 
     result: Any
-    margin: Array | None
+    margin: Margin | None
 
 
-def of_pairs(tally: Tally) -> Array | None:
-    """For each label, half the share of pairs whose order is unknown."""
-    if tally.interior is None:
+def of_pairs(
+    source: Source, tally: Tally, max_fpr: Array | float = 1.0, scale: Array | float = 1.0
+) -> Margin | None:
+    """The margin of the ROC AUC up to `max_fpr`, over `scale`."""
+
+    def effect(in_doubt: Array) -> Array:
+        first = tally.negatives_above - (in_doubt - tally.negatives).clip(0)
+        room = (max_fpr - ratio(first, tally.totals[1])).clip(0)
+        return np.minimum(ratio(in_doubt, tally.totals[1]), room) / scale
+
+    return _over_positives(source, tally, effect)
+
+
+def of_precision(source: Source, tally: Tally) -> Margin | None:
+    """The margin of a mean of precisions: each positive could pass the negatives in doubt."""
+
+    def effect(in_doubt: Array) -> Array:
+        tp = tally.positives_above + tally.positives * (1 + tally.balances[0] ** 2) / 2
+        fewest = (tally.negatives_above + (tally.negatives - in_doubt) / 2).clip(0)
+        return precision(tp, fewest) - precision(tp, fewest + in_doubt)
+
+    return _over_positives(source, tally, effect)
+
+
+def _over_positives(
+    source: Source, tally: Tally, effect: Callable[[Array], Array]
+) -> Margin | None:
+    """`effect` says how far a positive's value could be off, given the negatives in doubt."""
+    if (doubts := doubt.of_tally(tally)) is None:
         return None
-    p, n = _shares(tally)
-    return weighted_sum(tally.interior.doubt, p * n) / 2
+    in_doubt = doubts.at_row[1]
+    crowded = np.zeros_like(in_doubt)
+    for mass, loose, row in zip(
+        (tally.positives, tally.negatives),
+        doubts.inside,
+        source.row_weights(),
+        strict=True,
+    ):
+        # Chance accounts for two standard deviations of a cell's mass.
+        mass = np.maximum(mass, loose)
+        crowded = np.maximum(crowded, ratio((loose - 2 * mass**0.5 * row**0.5).clip(0), mass))
+    share = ratio(tally.positives, tally.totals[0])
+    whole = share * effect(in_doubt)
+    crowding = share * effect(np.minimum(crowded * np.maximum(tally.negatives, in_doubt), in_doubt))
+    by_bin = map(np.bincount, doubts.bins, whole - crowding)
+    # The estimate for many rows lies midway in its doubt. That for a few can lie at either end.
+    return Margin(crowding.sum(1) / 2, np.array([np.linalg.norm(x) for x in by_bin]))
 
 
-def of_rates(tally: Tally, index: Array) -> Array | None:
-    """How far a rate could be off at a threshold within the bins `index`."""
-    if tally.interior is None:
+def at_thresholds(source: Source, tally: Tally, index: Array, is_inside: Array) -> Margin | None:
+    """The margin of the rates at thresholds that lie inside the cells `index`, or at their edge."""
+    if (doubts := doubt.of_tally(tally)) is None:
         return None
-    xp = namespace(index)
-    return xp.take_along_axis(tally.interior.doubt * xp.maximum(*_shares(tally)), index, 1) / 4
+    pairs = zip(doubts.inside, doubts.at_edge, strict=True)
+    return _of_rates(
+        source, tally, [np.where(is_inside, *(take(x, index) for x in pair)) for pair in pairs]
+    )
 
 
-def _shares(tally: Tally) -> tuple[Array, Array]:
-    return ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
+def at_limits(source: Source, tally: Tally, index: Array) -> Margin | None:
+    """The margin of one rate where the other reaches a limit, at a row of the cells `index`."""
+    if (doubts := doubt.of_tally(tally)) is None:
+        return None
+    # The estimate is midway in what could pass that row.
+    return _of_rates(source, tally, [take(x, index) / 2 for x in doubts.at_row])
 
 
-def warn_if_open(margin: Array | None) -> None:
-    if margin is None or is_traced(margin):
-        return
-    margins = jax.device_get(margin)
-    if (margins > _TOLERATED).any():
+def _of_rates(source: Source, tally: Tally, masses: list[Array]) -> Margin:
+    """The largest share of a class that is in doubt, where that is more than two rows."""
+    by_class = zip(masses, tally.totals, source.row_weights(), strict=True)
+    worst = np.max(
+        [ratio(m, total) * (m > 2 * row) for m, total, row in by_class], (0, 2), initial=0
+    )
+    return Margin(worst, 0 * worst)
+
+
+def warn_if_open(margin: Margin | None) -> None:
+    if margin is not None and (most := np.nan_to_num(np.add(*margin)).max()) > _TOLERATED:
         causes.warn(
             "Scores crowd too closely for the grid to order them, so this result could be off by "
-            f"{margins[margins > _TOLERATED].max():.2g}. For the exact value use `exact`, or "
-            "`init(capacity=...)`. Or spread the scores: pass logits for probabilities, subtract "
-            "their centre, or with many labels ask for `resolution='high'`.",
+            f"{min(most, 1):.2g}. For the exact value use `exact`, or `init(capacity=...)`. Or "
+            "spread the scores: pass logits for probabilities, subtract their centre, or with many "
+            "labels ask for `resolution='high'`.",
             causes.CrowdingWarning,
         )

@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.options import whole_number
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, search_rows
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, put, search_rows
 from jaxauc._src.numerics.scans import last_true, monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.halves import at_full_length, halved
+from jaxauc._src.readers.line import in_line, take, with_ties_found
 from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
@@ -74,49 +74,31 @@ def confusion(
     thresholds = as_array("thresholds", thresholds)
     if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
-        thresholds = thresholds.astype(np.longdouble if reading.runs_on_host(x) else np.float64)
+        thresholds = thresholds.astype(np.longdouble if reading.is_host_result(x) else np.float64)
     return reading.read(_at_thresholds, x, thresholds, certain=certain, cause="a threshold is NaN")
 
 
 def _everywhere(source: Source, tally: Tally) -> Estimated:
-    counts = (at_full_length(tally, field) for field in _at_every_bin(tally))
-    return Estimated(Confusion(*counts), crowding.of_pairs(tally))
-
-
-def _at_every_bin(tally: Tally) -> Confusion:
-    return points.at_every_bin(halved(tally, keep_whole=True))
+    return Estimated(points.at_every_cell(in_line(source, tally)), crowding.of_pairs(source, tally))
 
 
 def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated:
-    tally, xp = halved(tally, keep_whole=True), namespace(tally.positives)
-    asked = source.snap(thresholds.astype(tally.thresholds.dtype).ravel())
-    wanted = xp.broadcast_to(asked, (len(tally.positives), thresholds.size))
-    if tally.interior is not None:
-        counts, margin = _estimated_at(tally, wanted)
-    else:
-        if source.binned:
-            # Counts are known only at a bin's own threshold.
-            wanted = points.take(tally.thresholds, _bins_of(tally, wanted))
-        passed = points.count_bins(tally, wanted, inclusive=True)
-        counts, margin = points.after_bins(tally, wanted, passed), None
+    line, xp = in_line(source, tally), namespace(tally.positives)
+    asked = source.snap(thresholds.astype(line.lowest.dtype).ravel())
+    wanted = xp.broadcast_to(asked, (len(line.lowest), thresholds.size))
+    if line.digits:
+        is_asked = put(xp.zeros_like(line.positives), points.cell_of(line.lowest, wanted), 1)
+        line = with_ties_found(line, is_asked, thresholds.size)
+    elif source.binned:
+        # With no estimate, counts are known only at a cell's own threshold.
+        wanted = take(line.thresholds, points.cell_of(line.thresholds, wanted))
+    counts = points.at_thresholds(source, line, wanted)
+    cut = points.cell_of(line.lowest, wanted)
+    margin = crowding.at_thresholds(
+        source, tally, line.in_tally(cut), wanted > take(line.lowest, cut)
+    )
     fields = (xp.where((thresholds == thresholds).reshape(1, -1), x, np.nan) for x in counts)
     return Estimated(Confusion(*(x.reshape(len(x), *thresholds.shape) for x in fields)), margin)
-
-
-def _bins_of(tally: Tally, scores: Array) -> Array:
-    return points.count_bins(tally, scores, inclusive=False).clip(0, tally.positives.shape[1] - 1)
-
-
-def _estimated_at(tally: Tally, wanted: Array) -> Estimated:
-    assert tally.places is not None
-    xp = namespace(wanted)
-    # Several bins share the threshold +inf, and only the last of them can have rows.
-    index = xp.maximum(
-        _bins_of(tally, wanted), points.count_bins(tally, wanted, inclusive=True) - 1
-    )
-    counts = points.within_bins(tally, wanted, index, tally.places.tie_reaches(wanted[0]))
-    inside = wanted > points.take(tally.thresholds, index)
-    return Estimated(counts, xp.where(inside, crowding.of_rates(tally, index), 0))
 
 
 @reading.public
@@ -138,9 +120,9 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
 
 
 def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts = _at_every_bin(tally)
-    curve = _thinned(tally, _rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(RocCurve(*curve), crowding.of_pairs(tally))
+    counts = points.at_every_cell(in_line(source, tally))
+    curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(RocCurve(*curve), crowding.of_pairs(source, tally))
 
 
 @reading.public
@@ -159,21 +141,17 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
 
 
 def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts = _at_every_bin(tally)
-    curve = _thinned(tally, counts.precision, _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(PrCurve(*curve), crowding.of_pairs(tally))
+    counts = points.at_every_cell(in_line(source, tally))
+    curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
+    return Estimated(PrCurve(*curve), crowding.of_pairs(source, tally))
 
 
 def _checked(max_points: int | None) -> int | None:
     return None if max_points is None else whole_number("max_points", max_points, least=2)
 
 
-def _thinned(
-    tally: Tally, x: Array, y: Array, thresholds: Array, max_points: int | None
-) -> list[Array]:
+def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
     """The first points at or past even distances along each label's curve."""
-    if max_points is None or x.shape[1] <= max_points:
-        x, y, thresholds = (at_full_length(tally, field) for field in (x, y, thresholds))
     xp, length = namespace(x), x.shape[1]
     if max_points is None or length <= max_points:
         return [x, y, thresholds]
@@ -188,7 +166,7 @@ def _thinned(
     # Rounding can lose the last steps, which are short.
     last = last_true(moves > 0)[:, None]
     kept = xp.where(turn == max_points - 1, last, kept)
-    return [points.take(field, kept) for field in (x, y, thresholds)]
+    return [take(field, kept) for field in (x, y, thresholds)]
 
 
 def _rate(running: Array) -> Array:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-
 from jaxauc._src.exact.compare import TOO_FEW_ROWS
 from jaxauc._src.inputs import options
-from jaxauc._src.numerics import dispatch, statistics
-from jaxauc._src.numerics.backends import Array, ArrayLike, ratio
+from jaxauc._src.numerics import statistics
+from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
 from jaxauc._src.readers import areas, crowding, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.reading import Readable
-from jaxauc._src.tally import Interval, Source, Tally
+from jaxauc._src.tally import Interval, PerCell, Source, Tally
 
 _CAUSE = (
     f"{TOO_FEW_ROWS}, and a state needs weights between about 1e-16 and 1e12 (if a weight stands "
@@ -39,36 +37,34 @@ def confidence_interval(
       than one row.
     """
     level = options.fraction("level", level, exclude=(0, 1))
-    return dispatch.to_device(
-        reading.read(_interval, x, level, frequencies=frequencies, cause=_CAUSE)
-    )
+    return reading.read(_interval, x, level, frequencies=frequencies, cause=_CAUSE)
 
 
 def _interval(source: Source, tally: Tally, level: Array, *, frequencies: bool) -> Estimated:
     auc, masses = areas.roc_area(tally), (tally.positives, tally.negatives)
-    row_weights = (None if frequencies else source.row_weights()) or (1.0, 1.0)
-    variances = []
-    for side, placement in enumerate(statistics.placements(*masses)):
+    placements = statistics.placements(*masses, tally.positives_above, tally.negatives_above)
+    row_weights = (1.0, 1.0) if frequencies else source.row_weights()
+    weights_vary = (False, False) if frequencies else source.weights_vary()
+    variance: Any = 0
+    for side, placement in enumerate(placements):
         influences = statistics.influence(masses[side], row_weights[side])
-        if tally.interior is not None and not frequencies:
-            influences = _as_noise_shows(
-                influences, masses[side], tally.interior.weights_vary[side]
-            )
-        variances.append(statistics.variance_of_mean(placement - auc[:, None], influences))
-    half = statistics.half_width(variances[0] + variances[1], level)
+        if may_be_true(weights_vary[side]):
+            shown = _as_signs_show(influences, masses[side], tally.balances[side])
+            influences = namespace(shown).where(weights_vary[side], shown, influences)
+        variance += statistics.variance_of_mean(placement - auc[:, None], influences)
+    half = statistics.half_width(variance, level)
     ends: Any = (x.clip(0, 1) for x in (auc - half, auc + half))
-    return Estimated(Interval(*ends), crowding.of_pairs(tally))
+    return Estimated(Interval(*ends), crowding.of_pairs(source, tally))
 
 
-def _as_noise_shows(influences: Array, mass: Array, weights_vary: Array) -> Array:
-    """Moves a class's `Σw²`, which a state records only in total, to the bins where it belongs.
+def _as_signs_show(influences: Array, mass: Array, balance: PerCell) -> Array:
+    """Moves a class's `Σw²`, which a state records only in total, to the cells where it belongs.
 
-    That matters if weights depend on the score. The variance of a bin's mass is its `Σw²`, and the
-    product of its differences from its two neighbours estimates that, even at a step. Ties and
-    steep slopes add to it, so it is used only if it comes near the recorded total.
+    That matters if weights depend on the score. Distinct scores have independent signs, so the
+    square of a cell's signed mass is an unbiased estimate of its `Σw²`. Ties add to that square,
+    so it is used only if its sum comes within a half of the recorded total.
     """
-    share = jnp.pad(ratio(mass, mass.sum(-1, keepdims=True)), [(0, 0), (1, 1)])
-    noise = (share[:, 1:-1] - share[:, :-2]) * (share[:, 1:-1] - share[:, 2:])
-    recorded, seen = influences.sum(-1, keepdims=True), noise.sum(-1, keepdims=True)
-    agrees = (seen > recorded / 1.5) & (seen < recorded * 1.5)
-    return jnp.where(weights_vary & agrees, noise * ratio(recorded, seen), influences)
+    squares = (ratio(mass, mass.sum(-1, keepdims=True)) * balance) ** 2
+    recorded, seen = influences.sum(-1, keepdims=True), squares.sum(-1, keepdims=True)
+    agrees = abs(seen - recorded) < recorded / 2
+    return namespace(mass).where(agrees, squares * ratio(recorded, seen), influences)

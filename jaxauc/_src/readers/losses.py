@@ -1,11 +1,10 @@
 """The readers of a log loss state."""
 
 import jax
-import jax.numpy as jnp
-from jax.scipy import special
+import numpy as np
 
 from jaxauc._src.inputs.options import Average
-from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.backends import Array, namespace, ratio
 from jaxauc._src.readers.averaging import over_labels
 from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
@@ -25,12 +24,12 @@ def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = Fals
     census, infinite = losses.census(), losses.has_infinite()
     if average == "micro":
         census, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (census, infinite))
-    weight = census.positives + census.negatives
-    loss, defined = ratio(jnp.asarray(census.other_sum), weight), weight > 0
+    xp, weight = namespace(infinite), census.positives + census.negatives
+    loss, defined = ratio(xp.asarray(census.other_sum), weight), weight > 0
     if normalized:
         # From the rarer class, since 1 less a small share would round.
-        rare = ratio(jnp.minimum(census.positives, census.negatives), weight)
-        entropy = special.entr(rare) - (1 - rare) * jnp.log1p(-rare)
-        loss, defined = ratio(loss, jnp.where(rare > 0, entropy, 1)), rare > 0
-    loss = jnp.where(infinite, jnp.inf, loss)
+        rare = ratio(xp.minimum(census.positives, census.negatives), weight)
+        entropy = -rare * xp.log(xp.where(rare > 0, rare, 1)) - (1 - rare) * xp.log1p(-rare)
+        loss, defined = ratio(loss, xp.where(rare > 0, entropy, 1)), rare > 0
+    loss = xp.where(infinite, np.inf, loss)
     return over_labels(task, loss, defined, census.is_sound(), census.positives, average)

@@ -12,15 +12,17 @@ from jaxauc._src.numerics.backends import (
     Array,
     ArrayLike,
     each_in_turn,
+    from_ordinal,
     namespace,
+    ordinal,
+    put,
     ratio,
     weighted_sum,
 )
-from jaxauc._src.numerics.dispatch import to_device
-from jaxauc._src.numerics.scans import first_true, last_true, sum_before
+from jaxauc._src.numerics.scans import first_true, last_true
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.halves import halved
+from jaxauc._src.readers.line import Line, in_line, take, with_ties_found
 from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.reading import Readable
 from jaxauc._src.tally import Source, Tally
@@ -105,28 +107,34 @@ def _meets(name: str, allowed_error: Array, counts: Confusion) -> Array:
 def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
 ) -> Estimated:
-    tally = halved(tally, keep_whole=True)
-    best = functools.partial(_best_point, tally, points.at_every_bin(tally), goal=goal)
-    shape = np.broadcast_shapes(*(limit.shape for limit in limits.values()))
-    if not shape:
-        return best(limits)
-    xp = namespace(tally.positives)
-    limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
-    found, margin = each_in_turn(best, limits, size=tally.positives.size)
-    fields = (xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found)
-    return Estimated(Confusion(*fields), None if margin is None else xp.moveaxis(margin, 0, -1))
+    line = in_line(source, tally)
+    best = functools.partial(_best_point, source, line, points.at_every_cell(line), goal=goal)
+    xp, shape = namespace(line.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
+    if shape:
+        limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
+        found, crossed = each_in_turn(best, limits, size=tally.positives.size)
+        found = Confusion(*(xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found))
+        crossed = [x[..., 0].T for x in crossed]
+    else:
+        found, crossed = best(limits)
+    if not limits:
+        # The best point could lie in any crowded cell.
+        return Estimated(found, crowding.of_pairs(source, tally))
+    index = line.in_tally(xp.concatenate(crossed, 1))
+    return Estimated(found, crowding.at_limits(source, tally, index))
 
 
 def _best_point(
-    tally: Tally, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
-) -> Estimated:
-    xp = namespace(tally.positives)
+    source: Source, line: Line, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
+) -> tuple[Confusion, list[Array]]:
+    """The best point for one value of each limit, and the cell in which each limit is crossed."""
+    xp = namespace(line.positives)
     crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
-    if tally.interior is not None:
-        inner = (_inside(tally, index) for index in crossed)
+    if line.digits:
+        inner = (_inside(source, line, index) for index in crossed)
         counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
 
-    positives, negatives = tally.totals
+    positives, negatives = line.totals
     meets = (_meets(*limit, counts) for limit in limits.items())
     allowed = functools.reduce(operator.and_, meets, xp.ones(counts.tp.shape, bool))
     if goal is not None:
@@ -142,14 +150,8 @@ def _best_point(
         allowed = allowed & (value == xp.where(allowed, value, -np.inf).max(1, keepdims=True))
 
     best, found = first_true(allowed)[:, None], allowed.any(1)
-    fields = (xp.where(found, points.take(x, best)[:, 0], np.nan) for x in counts)
-    if tally.interior is None:
-        return Estimated(Confusion(*fields), None)
-    # With no limit, the best point could lie in any crowded bin.
-    margin = (
-        crowding.of_rates(tally, xp.concatenate(crossed, 1)) if limits else crowding.of_pairs(tally)
-    )
-    return Estimated(Confusion(*fields), margin)
+    fields = (xp.where(found, take(x, best)[:, 0], np.nan) for x in counts)
+    return Confusion(*fields), crossed
 
 
 def _last_change(flags: Array) -> Array:
@@ -159,16 +161,15 @@ def _last_change(flags: Array) -> Array:
     return 1 + last_true(flags[:, 1:] != flags[:, :-1])[:, None]
 
 
-def _inside(tally: Tally, index: Array) -> Confusion:
-    """Points through one bin of each label. Those of a tie are all at its end."""
-    assert tally.interior is not None
+def _inside(source: Source, line: Line, index: Array) -> Confusion:
+    """Points through one cell of each label. Those of a tie are all at its own threshold."""
     xp = namespace(index)
-    steps = xp.arange(1, _STEPS + 1, dtype=np.float32)[None] / _STEPS
-    passed = xp.where(points.take(tally.interior.tied, index) == 1, 1, steps)
-    index = xp.broadcast_to(index, passed.shape)
-    return points.within_bins(
-        tally, points.thresholds_through(tally, index, passed), index, passed == 1
-    )
+    line = with_ties_found(line, put(xp.zeros_like(line.positives), index, 1), 1)
+    low, high = (ordinal(take(end, index)) for end in (line.lowest, line.highest))
+    steps = np.arange(_STEPS, dtype=np.float32)[None] / _STEPS
+    inner = from_ordinal(high - (steps * (high - low + 1).astype(np.float32)).astype(np.int32))
+    thresholds = xp.where(take(line.is_tie, index), take(line.thresholds, index), inner)
+    return points.at_thresholds(source, line, thresholds)
 
 
 @reading.public
@@ -187,14 +188,19 @@ def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
       0.25
     """
     options.one_of("average", average, Average)
-    return to_device(reading.read(_equal_error_rate, x, average=average, needs="both classes"))
+    return reading.read(_equal_error_rate, x, average=average, needs="both classes")
 
 
 def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
-    tally = halved(tally, keep_whole=False)
-    p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
+    (p, tpr), (n, fpr) = (
+        (ratio(mass, total), ratio(above, total))
+        for mass, above, total in [
+            (tally.positives, tally.positives_above, tally.totals[0]),
+            (tally.negatives, tally.negatives_above, tally.totals[1]),
+        ]
+    )
     # The two errors are equal where the two rates add up to 1.
-    passed = ratio((1 - sum_before(p + n)).clip(0, p + n), p + n)
-    crossed = first_true((passed < 1) & (p + n > 0))[:, None]
-    margin = crowding.of_rates(tally, crossed)
-    return Estimated(weighted_sum(n, passed), None if margin is None else margin[:, 0])
+    xp, passed = namespace(p), ratio((1 - tpr - fpr).clip(0, p + n), p + n)
+    distance = xp.abs(1 - tpr - fpr - (p + n) / 2) - (p + n) / 2
+    crossed = xp.where(p + n > 0, distance, np.inf).argmin(1)[:, None]
+    return Estimated(weighted_sum(n, passed), crowding.at_limits(source, tally, crossed))

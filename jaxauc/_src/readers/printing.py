@@ -35,9 +35,7 @@ def _contents(x: Readable) -> list[str]:
     if stack := leaves[-1].shape[: -3 if isinstance(x, State) else -2]:
         return [f"stacked={stack}"]
     try:
-        # A concrete value may be printed while something else is being traced.
-        with jax.ensure_compile_time_eval():
-            return _figures(x)
+        return _figures(jax.device_get(x))
     except (ValueError, RuntimeError) as error:  # It was cast, sliced or donated.
         return [f"unreadable: {str(error).splitlines()[0].split('. ')[0]}"]
 
@@ -45,10 +43,13 @@ def _contents(x: Readable) -> list[str]:
 def _figures(x: Readable) -> list[str]:
     x = pool(reading.sorted_once(x))
     if isinstance(reading.source_of(x), Losses):
-        name, figure = "log_loss", float(reading.run(losses.mean_loss, reading.source_of(x)))
+        name, figure = (
+            "log_loss",
+            float(dispatch.host_first(losses.mean_loss, reading.source_of(x))),
+        )
     else:
         name, figure = "auc", float(areas.quiet_roc_auc(x))
-    census = jax.device_get(reading.census_of(x))
+    census = reading.census_of(x)
     counted = {field: getattr(census, field) for field in ("positives", "negatives", "invalid")}
     totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in counted.items()]
     return [*totals, f"{name}={figure:.4f}"]

@@ -10,26 +10,31 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 
 from jaxauc._src.exact import buffer, unpacking
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.grids.estimate import Estimate
 from jaxauc._src.inputs import causes
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.readers import averaging, crowding, estimating
+from jaxauc._src.numerics.backends import opaque
+from jaxauc._src.readers import averaging, crowding
 from jaxauc._src.readers.averaging import Mean, Needs
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.state.auc import Counts
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
+from jaxauc._src.tally import Source, Split
 
 Readable: TypeAlias = State | Buffer | Exact
 Reader: TypeAlias = Callable[..., Estimated]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+# How many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
+_CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
 
 
 def public(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -87,17 +92,20 @@ def source_of(x: Readable) -> Sums | Exact:
     return x
 
 
-def runs_on_host(x: object) -> bool:
+def is_host_result(x: object) -> bool:
+    """Whether `x` is a result of `exact` that was sorted on the host."""
     return isinstance(x, Exact) and dispatch.is_on_host(x.positives)
 
 
-def run(
-    function: Callable[..., Result], source: Sums | Exact, *arguments: Any, **options: Any
-) -> Result:
-    """Calls a function of a source: in NumPy for a result that is on the host, else compiled."""
-    if runs_on_host(source):
-        return dispatch.host_first(function, source, *arguments, **options)
-    return dispatch.compiled_once(function)(source, *arguments, **options)
+def for_user(x: Readable, result: Any) -> Any:
+    """A result in NumPy's float64 for an exact result on the host, and otherwise in JAX arrays."""
+    if is_host_result(x) and dispatch.is_on_host(result):
+        return jax.tree.map(lambda v: np.asarray(v, np.promote_types(v.dtype, float))[()], result)
+    narrow = jax.tree.map(lambda v: v.astype(np.float32), result)
+    if isinstance(x, Exact) and hasattr(result, "thresholds"):
+        # With x64 on, they can be wider.
+        narrow = narrow._replace(thresholds=result.thresholds)
+    return dispatch.to_device(narrow)
 
 
 def evaluate(
@@ -109,7 +117,7 @@ def evaluate(
     certain: bool = False,
     **options: Any,
 ) -> Estimated:
-    """Calls a reader, and warns of nothing.
+    """Calls a reader, and warns of nothing. Outside `jit` it runs in NumPy, and compiles nothing.
 
     Args:
       reader: The function.
@@ -121,7 +129,7 @@ def evaluate(
       **options: Static keywords for the reader.
 
     Returns:
-      The result and its margin, as the user should see them.
+      The result and its margin, with the axes that the user knows.
     """
     source = source_of(x)
     if not isinstance(source, Counts | Exact):
@@ -129,42 +137,54 @@ def evaluate(
             f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state with "
             "`jaxauc.log_loss`."
         )
-    if not runs_on_host(source):
-        arguments = dispatch.to_device(arguments)
-    counted = run(_pooled, source) if average == "micro" and source.task.size > 1 else source
-    measure = jax.tree_util.Partial(_bound(reader, tuple(options.items())), arguments)
-    if isinstance(counted, Counts) and counted.has_estimate and not certain:
-        measured = estimating.apply(measure, counted)
-    else:
-        measured = measure(counted, None)
-    return run(averaging.finish, source, measured, average=average, needs=needs)
+    split = Split.CERTAIN if certain else Split.ESTIMATE
+    how = {"split": split, "average": average, "needs": needs, "options": tuple(options.items())}
+    return dispatch.host_first(_evaluate, source, arguments, reader=reader, **how)
 
 
-def _pooled(source: Counts | Exact) -> Counts | Exact:
-    return source.pooled()
-
-
-@functools.lru_cache(maxsize=1024)
-def _bound(reader: Reader, options: tuple[Any, ...]) -> Callable[..., averaging.Measured]:
-    """One function for each reader and its options, so that jit's cache knows it again."""
-
-    def measure(source: Any, estimate: Estimate | None, arguments: Any) -> averaging.Measured:
-        tally = source.tally() if estimate is None else estimate.tally()
+def _evaluate(
+    source: Counts | Exact,
+    arguments: tuple[Any, ...],
+    *,
+    reader: Reader,
+    split: Split,
+    average: Mean,
+    needs: Needs,
+    options: tuple[tuple[str, Any], ...],
+) -> Estimated:
+    def measure(source: Source) -> averaging.Measured:
+        tally = source.tally(split)
         return averaging.Measured(*reader(source, tally, *arguments, **dict(options)), tally.totals)
 
-    measure.__name__ = reader.__name__
-    return lambda arguments, source, estimate: run(measure, source, estimate, arguments)
+    # A jitted function may close over a state, which the compiler would then see as a constant.
+    source = opaque(source, jax.tree.leaves(source)[0])
+    counted = source.pooled() if average == "micro" and source.task.size > 1 else source
+    measured = _few_at_a_time(measure, counted) if isinstance(counted, Counts) else measure(counted)
+    return averaging.finish(source, measured, average=average, needs=needs)
+
+
+def _few_at_a_time(measure: Callable[[Source], Result], counts: Counts) -> Result:
+    """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
+
+    def in_blocks_of(slots: int) -> Result:
+        return dispatch.in_blocks(measure, counts, max(slots // counts.store[0][0].size, 1))
+
+    if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
+        return in_blocks_of(_CPU_SLOTS)
+    return jax.lax.platform_dependent(
+        cpu=lambda: in_blocks_of(_CPU_SLOTS), default=lambda: in_blocks_of(_ACCELERATOR_SLOTS)
+    )
 
 
 def read(reader: Reader, x: Readable, *arguments: Any, cause: str = "", **options: Any) -> Any:
     """`evaluate`, with a warning for a result that is open, or NaN for the given `cause`."""
     result, margin = evaluate(reader, x, *arguments, **options)
     crowding.warn_if_open(margin)
-    return causes.warn_if_nan(result, lambda: explain(x) or cause)
+    return for_user(x, causes.warn_if_nan(result, lambda: explain(x) or cause))
 
 
 def census_of(x: Readable) -> Census:
-    return run(_census, source_of(x))
+    return dispatch.host_first(_census, source_of(x))
 
 
 def _census(source: Sums | Exact) -> Census:

@@ -44,7 +44,7 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
         raise ValueError("select needs `label=`, `slice=` or both.")
     label = _number("label", label, None if task.kind == "binary" else task.size)
     slice = _number("slice", slice, task.num_slices)
-    if reading.runs_on_host(x) and not dispatch.is_traced(label):
+    if reading.is_host_result(x) and not dispatch.is_traced(label):
         return _of_exact(x, label)
     pick: Any = {State: _of_state, Buffer: _of_buffer, Exact: _of_exact}[type(x)]
     return dispatch.compiled_once(pick)(x, *dispatch.to_device((label, slice)))
@@ -60,7 +60,9 @@ def pool(x: X) -> X:
     Returns:
       What the same rows would have given on the same grid, with no slices.
     """
-    return x if reading.task_of(x).num_slices is None else _pooled(x)
+    if reading.task_of(x).num_slices is None:
+        return x
+    return (_pooled if dispatch.is_on_host(x) else dispatch.compiled_once(_pooled))(x)
 
 
 def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | None:
@@ -113,7 +115,6 @@ def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
     return _renamed(state, task, jax.tree.map(pick, sums.store))
 
 
-@dispatch.compiled
 def _pooled(state: Any) -> Any:
     sums = unpack(state)
     by_slice = jax.tree.map(sums.task.by_slice, sums.store)

@@ -42,7 +42,7 @@ def totals(x: Readable) -> Totals:
       >>> [int(total) for total in jaxauc.totals(state)]
       [2, 1, 1]
     """
-    return dispatch.to_device(reading.run(_totals, reading.source_of(x)))
+    return reading.for_user(x, dispatch.host_first(_totals, reading.source_of(x)))
 
 
 def _totals(source: Sums | Exact) -> Totals:

@@ -228,7 +228,7 @@ def _averaged(
             x if x is None else x.reshape(1, -1) if average == "micro" else x.T for x in columns
         ]
     scores, p, n, _ = sorting.by_score(*columns, with_row_weights=False)
-    tally = Tally(scores, p.astype(wide), n.astype(wide))
+    tally = Tally(p.astype(wide), n.astype(wide), scores, scores)
     values = area(tally)
     if average in ("micro", None):
         return values if average is None else values[0]

@@ -7,7 +7,6 @@ in place. On an accelerator that addition is cheap, and deciding whether to carr
 import functools
 from collections.abc import Hashable, Sequence
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,13 +96,8 @@ def _count(spec: Spec, aligned: Inputs, flags: list[Array]) -> list[jax.Array]:
 
 
 def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[jax.Array]:
-    """Each row's place in each table. Two slots are routed together, as the halves of one word."""
-    if len(slots) == 2:
-        chex.assert_scalar_in(2 * layout.width, 0, 2**16)
-        word = kernels.own_kernel(layout.route((slots[0] << 16) | slots[1], batch, repeat=0x10001))
-        routed = [word >> 16, word & 0xFFFF]
-    else:
-        routed = [layout.route(slot, batch) for slot in slots]
+    """Each row's place in each table."""
+    routed = [layout.route(slot, batch) for slot in slots]
     # The places are written to memory, so narrow ones are faster.
     return [layout.place(x, batch, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
 

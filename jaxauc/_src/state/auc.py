@@ -6,15 +6,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxauc._src.grids.cells import by_class
-from jaxauc._src.grids.default import DefaultGrid
-from jaxauc._src.grids.glance import Glance, glance
 from jaxauc._src.grids.grid import Grid
-from jaxauc._src.grids.survey import Survey, survey
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import Array, ratio
-from jaxauc._src.numerics.dispatch import compiled
+from jaxauc._src.numerics.backends import Array, namespace, ratio
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
@@ -23,6 +18,8 @@ from jaxauc._src.tally import Split, Tally
 # The range of weights whose squares a float32 sums well.
 _LIGHTEST, _HEAVIEST = 2.0**-55, 2.0**50
 _MOST_ROWS = 2.0**48
+# Two float32 sums of the same weights, taken in different orders, agree to within this share.
+_ROUNDING = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +39,7 @@ class AucSpec:
     def needs_unit_interval(self) -> bool:
         return self.grid.needs_unit_interval
 
-    def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
+    def bins(self, batch: Batch) -> tuple[Array, ...]:
         return self.grid.bins(jnp.asarray(batch.scores))
 
     def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
@@ -65,68 +62,49 @@ class Counts(Sums):
     spec: AucSpec = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = True
 
-    def tally(self, split: Split = Split.CERTAIN) -> Tally:
-        return self.spec.grid.tally(self.spec.layout.tables(self.slots), split)
+    def tally(self, split: Split) -> Tally:
+        return self.spec.grid.tally([table.swapaxes(0, 1) for table in self.tables], split)
 
     def pooled(self) -> "Counts":
         return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
 
-    @property
-    def has_estimate(self) -> bool:
-        return isinstance(self.spec.grid, DefaultGrid)
-
-    @property
-    def default_grid(self) -> DefaultGrid:
-        assert isinstance(self.spec.grid, DefaultGrid)
-        return self.spec.grid
-
-    @compiled
-    def glance(self) -> Glance:
-        return glance(self.default_grid, self._tables()[0], self._certain_row_weight)
-
-    @compiled
-    def survey(self, glance: Glance) -> Survey:
-        recorded = self._row_weight(glance.masses.total)
-        return survey(self.default_grid, glance, self._tables()[1], recorded)
-
-    def _tables(self) -> tuple[jax.Array, jax.Array]:
-        """Those of the default grid. Each is added up apart, so that one can be read alone."""
-        tables = jax.tree.map(jnp.add, *map(self.spec.layout.tables, self.store))
-        return self.default_grid.shaped(tables)
-
     def row_weights(self) -> tuple[Array, Array]:
-        weight = self._row_weight(self._mass())
+        ones, squares = self._unrecorded(), self._by_class(SQUARES)
+        mass = self._by_class(WEIGHTS) + ones
+        weight = ratio(squares + ones, mass)
+        capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
+        weight = namespace(mass).where((weight > _LIGHTEST) & ~capped, weight, 0)
         return weight[:, 1:], weight[:, :1]
+
+    def weights_vary(self) -> tuple[Array, Array]:
+        """If they did not, each bin would hold a whole number of rows, but for rounding."""
+
+        def varies(mass: Array, row_weight: Array) -> Array:
+            rows = ratio(mass, row_weight)
+            return (namespace(rows).abs(rows - rows.round()) > _ROUNDING * rows).any(
+                -1, keepdims=True
+            )
+
+        positive, negative = self.row_weights()
+        return varies(self.tables[0][:, 1], positive), varies(self.tables[0][:, 0], negative)
+
+    def are_whole(self) -> Array:
+        return (self.tables[0] == self.tables[0].round()).all((1, 2))[:, None]
+
+    def snap(self, thresholds: Array) -> Array:
+        return self.spec.grid.snap(thresholds)
 
     def before_scaling(self) -> Limbs:
         """Rows of weight 1 are about to have another, so their weights must be recorded."""
         (front, back), layout = self.store, self.spec.layout
-        return layout.with_every_weight_recorded(front, self._unrecorded(self._mass())), back
+        return layout.with_every_weight_recorded(front, self._unrecorded()), back
 
-    def _mass(self) -> jax.Array:
-        """That of each class, as `(labels, 2)`."""
-        return self.spec.layout.tables(self.slots)[0].sum(-1)
-
-    def _unrecorded(self, mass: jax.Array) -> jax.Array:
-        """How much of that is in rows of weight 1."""
+    def _unrecorded(self) -> Array:
+        """The mass of each class that is in rows of weight 1, as `(labels, 2)`."""
+        mass = self.tables[0].sum(-1)
         rest = mass - self._by_class(WEIGHTS)
         # Any less is the rounding of the two sums, which would swamp the squares of small weights.
-        return jnp.where(rest > 1e-4 * mass, rest, 0)
+        return namespace(mass).where(rest > _ROUNDING * mass, rest, 0)
 
-    def _row_weight(self, mass: jax.Array) -> jax.Array:
-        ones, squares = self._unrecorded(mass), self._by_class(SQUARES)
-        mass = self._by_class(WEIGHTS) + ones
-        weight = ratio(squares + ones, mass)
-        capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
-        return jnp.where((weight > _LIGHTEST) & ~capped, weight, 0)
-
-    def _certain_row_weight(self, mass: jax.Array) -> jax.Array:
-        """Rows of weight 1 leave no record, but neither did any in the first release."""
-        return jnp.where(self._unrecorded(mass) > 0, 0, self._row_weight(mass))
-
-    def _by_class(self, sums: tuple[SideSum, SideSum]) -> jax.Array:
-        side_sum, (front, back) = self.spec.layout.side_sum, self.store
-        return by_class(*(side_sum(front, which) + side_sum(back, which) for which in sums))
-
-    def snap(self, thresholds: Array) -> jax.Array:
-        return self.spec.grid.snap(jnp.asarray(thresholds))
+    def _by_class(self, sums: tuple[SideSum, SideSum]) -> Array:
+        return namespace(self.store[0]).stack([self.side_sum(which) for which in sums], 1)

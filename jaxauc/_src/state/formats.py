@@ -1,6 +1,6 @@
 """From a spec to the name that stands for it in a pytree and a checkpoint, and back.
 
-A name is the format version, the spec's own setting and the task, as in `v1,grid=high,labels=14`.
+A name is the format version, the spec's own setting and the task, as in `v2,grid=high,labels=14`.
 A released name keeps its keys and shapes for good, so new settings get new names.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxauc._src import settings
-from jaxauc._src.grids.default import RESOLUTIONS
+from jaxauc._src.grids import default, v1
 from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Resolution, Task
@@ -19,16 +19,17 @@ from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.loss import LossSpec
 from jaxauc._src.state.spec import Spec
 
-VERSION = "v1"
 TASK = r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?(?:,slices=(?P<slices>\d+))?(?P<soft>,soft)?"
-MAX_STATE_BYTES = 2**30
+MAX_STATE_BYTES = 2**31
+_RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
 
 # For each pattern of a setting, the spec of the pattern's one group and a task.
 _SPECS: dict[str, Callable[[str, Task], Spec]] = {
-    f"grid=({'|'.join(RESOLUTIONS)})": lambda name, task: AucSpec(RESOLUTIONS[name], task),
-    r"grid=even-(\d+)": lambda number, task: AucSpec(EvenGrid(int(number)), task),
-    r"grid=custom-([0-9a-f]+)": lambda digest, task: AucSpec(CustomGrid(digest), task),
-    r"log_loss=(logits|probabilities)": lambda scores, task: LossSpec(scores == "logits", task),
+    r"v2,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[name], task),
+    r"v1,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[f"{name}-v1"], task),
+    r"v1,grid=even-(\d+)": lambda number, task: AucSpec(EvenGrid(int(number)), task),
+    r"v1,grid=custom-([0-9a-f]+)": lambda digest, task: AucSpec(CustomGrid(digest), task),
+    r"v1,log_loss=(logits|probabilities)": lambda scores, task: LossSpec(scores == "logits", task),
 }
 
 
@@ -47,11 +48,11 @@ def name_of(spec: Spec) -> str:
     if size > MAX_STATE_BYTES:
         in_slices = " (over all slices)" if spec.task.num_slices else ""
         raise ValueError(
-            f"A state holds at most 1 GiB; {spec.layout.num_labels:,} labels{in_slices} of "
+            f"A state holds at most 2 GiB; {spec.layout.num_labels:,} labels{in_slices} of "
             f"{sum(spec.layout.table_sizes):,} bins would take {size / 2**30:.2f} GiB. Use fewer "
             "thresholds, resolution='low', or `exact`."
         )
-    return ",".join([VERSION, spec.setting, *spec.task.settings])
+    return ",".join([spec.setting, *spec.task.settings])
 
 
 def task_of(match: re.Match[str]) -> Task:
@@ -64,10 +65,10 @@ def task_of(match: re.Match[str]) -> Task:
 @functools.lru_cache
 def spec_of(name: str) -> Spec:
     for pattern, make in _SPECS.items():
-        if match := re.fullmatch(rf"{VERSION},{pattern}{TASK}", name):
+        if match := re.fullmatch(pattern + TASK, name):
             return make(match[1], task_of(match))
     raise ValueError(
-        f"Expected a state of format {VERSION}; got one named {name!r}. Read a state from a later "
+        f"Expected a state of format v1 or v2; got one named {name!r}. Read a state from a later "
         "release with that release."
     )
 
@@ -97,5 +98,5 @@ def auc_spec(
         return AucSpec(CustomGrid.of(thresholds), task)
     if resolution is None:
         tables = task.num_problems
-        resolution = "high" if tables <= 128 else "medium" if tables <= 1024 else "low"
-    return AucSpec(RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)
+        resolution = "high" if tables <= 128 else "medium" if tables <= 2048 else "low"
+    return AucSpec(_RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)

@@ -23,6 +23,7 @@ from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.limbs import Limbs
 
 # Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
@@ -106,49 +107,45 @@ class Layout:
 
     # Reading.
 
-    def tables(self, slots: jax.Array) -> list[jax.Array]:
+    def tables(self, slots: Array) -> list[Array]:
         """Each table, as `(labels, 2, bins)`."""
         chex.assert_shape(slots, (None, 2, self.width))
         return [slots[..., start:stop] for start, stop in itertools.pairwise(self._table_starts)]
 
-    def invalid(self, slots: jax.Array) -> jax.Array:
+    def invalid(self, front: Array, back: Array) -> Array:
         """The number of invalid rows, as `(labels, len(Cause))`."""
+        xp, kept = namespace(front), slice(self._first_cause, -1)
+        counts = xp.where(self._counts_a_cause, front[..., kept] + back[..., kept], 0).sum(1)
+        # A bad factor is stored once, and concerns every label. So is a row with no valid slice,
+        # in the first one.
+        label, cause = np.indices((self.num_labels, len(Cause)), np.int32)
+        label = np.select(
+            [cause == Cause.DECAY_FACTOR, cause == Cause.SLICE], [0, label % self.task.size], label
+        )
+        column = np.array([self.causes.index(c) if c in self.causes else -1 for c in Cause])[cause]
         # A row is added once for each table.
-        counts = slots[..., self._first_cause : -1].sum(1, where=self._counts_a_cause)
-        counts /= len(self.table_sizes)
-        by_cause = dict(zip(self.causes, jnp.unstack(counts, axis=1), strict=True))
-        # A bad factor is stored once, and concerns every label.
-        zeros = jnp.zeros(self.num_labels, slots.dtype)
-        by_cause[Cause.DECAY_FACTOR] = by_cause[Cause.DECAY_FACTOR][0] + zeros
-        if self.task.num_slices is not None:
-            # So is a row with no valid slice, in the first one.
-            strays = by_cause[Cause.SLICE][: self.task.size]
-            by_cause[Cause.SLICE] = jnp.tile(strays, self.task.num_slices)
-        return jnp.stack([by_cause.get(cause, zeros) for cause in Cause], 1)
+        return xp.where(column >= 0, counts[label, column], 0) / len(self.table_sizes)
 
     @staticmethod
     def total(slots: jax.Array) -> jax.Array:
         """All that was added for each label, as `(..., labels, 2, 1)`: both classes hold it."""
         return slots[..., -1:]
 
-    def side_sum(self, slots: jax.Array, which: SideSum) -> jax.Array:
+    def side_sum(self, slots: Array, which: SideSum) -> Array:
         return slots[:, which.side, self._slot(which)]
 
     # Writing. A place is an index into the flattened array.
 
-    def slots_of(self, bins: tuple[jax.Array, ...]) -> list[jax.Array]:
+    def slots_of(self, bins: tuple[Array, ...]) -> list[jax.Array]:
         """The slot of each table's bins."""
-        return [b + start for b, start in zip(bins, self._table_starts[:-1], strict=True)]
+        return [jnp.add(b, start) for b, start in zip(bins, self._table_starts[:-1], strict=True)]
 
-    def route(self, slot: jax.Array, batch: Batch, repeat: int = 1) -> jax.Array:
-        """Each row's place within its label: in its class, at its slot or, if invalid, its cause.
-
-        For several slots packed in one word, `repeat` has a 1 in the lowest bit of each.
-        """
+    def route(self, slot: jax.Array, batch: Batch) -> jax.Array:
+        """Each row's place within its label: in its class, at its slot or else at its cause."""
         chex.assert_type(slot, jnp.uint32)
         for cause, fault in reversed(batch.faults.items()):
-            slot = jnp.where(fault, np.uint32(repeat * self._cause_slot(cause)), slot)
-        return slot + jnp.where(batch.positive, np.uint32(repeat * self.width), np.uint32(0))
+            slot = jnp.where(fault, np.uint32(self._cause_slot(cause)), slot)
+        return slot + jnp.where(batch.positive, np.uint32(self.width), np.uint32(0))
 
     def problems(self, batch: Batch) -> jax.Array:
         """For each score, its index along the first axis of the slots, as uint32."""
@@ -209,8 +206,9 @@ class Layout:
     def without_slices(self, slots: jax.Array) -> jax.Array:
         """One slice, in the layout of a state that has none, and so no slot for their cause."""
         strays = self._cause_slot(Cause.SLICE)
-        slots = slots.at[..., self._cause_slot(Cause.MASK)].add(slots[..., strays])
-        return jnp.concatenate([slots[..., :strays], slots[..., strays + 1 :]], -1)
+        xp, mask = namespace(slots), self._cause_slot(Cause.MASK)
+        pieces = xp.split(slots, [mask, mask + 1, strays, strays + 1], -1)
+        return xp.concatenate([pieces[0], pieces[1] + pieces[3], pieces[2], pieces[4]], -1)
 
     def scales(self, of_classes: jax.Array, of_invalid: jax.Array) -> jax.Array:
         """A factor for every slot, from one for each `(label, class)` and `(label, cause)`."""
@@ -224,7 +222,7 @@ class Layout:
             scale = scale.at[:, 1, self._slot(SQUARES[side])].set(factor**2)
         return scale.at[..., -1].set(of_labels[:, None])
 
-    def with_every_weight_recorded(self, slots: jax.Array, unrecorded: jax.Array) -> jax.Array:
+    def with_every_weight_recorded(self, slots: jax.Array, unrecorded: Array) -> jax.Array:
         """Enters rows of weight 1, given as `(labels, 2)`, among those of other weights."""
         for side, mass in enumerate(jnp.unstack(unrecorded, axis=1)):
             for which in WEIGHTS[side], SQUARES[side]:

@@ -30,7 +30,7 @@ class LossSpec:
 
     @property
     def setting(self) -> str:
-        return f"log_loss={'logits' if self.from_logits else 'probabilities'}"
+        return f"v1,log_loss={'logits' if self.from_logits else 'probabilities'}"
 
     @property
     def layout(self) -> Layout:
@@ -84,8 +84,8 @@ class Losses(Sums):
     """A log loss state, for its readers."""
 
     def census(self) -> Census:
-        return super().census()._replace(other_sum=self.spec.layout.side_sum(self.slots, LOSS))
+        return super().census()._replace(other_sum=self.side_sum(LOSS))
 
-    def has_infinite(self) -> jax.Array:
+    def has_infinite(self) -> Array:
         """Whether some row of each label has an infinite loss."""
-        return self.spec.layout.tables(self.slots)[0][..., 1].any(1)
+        return self.tables[0][..., 1].any(1)

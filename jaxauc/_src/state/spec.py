@@ -1,7 +1,8 @@
 """What every kind of state has: a spec, and a way to read its totals."""
 
 import dataclasses
-from typing import Protocol
+import operator
+from typing import Any, Protocol
 
 import jax
 
@@ -9,6 +10,7 @@ from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import Layout, SideSum
 
@@ -18,7 +20,7 @@ class Spec(Protocol):
 
     @property
     def setting(self) -> str:
-        """Its part of the state's name, as in `grid=high`."""
+        """The start of the state's name, with the stored format, as in `v2,grid=high`."""
 
     @property
     def task(self) -> Task: ...
@@ -30,7 +32,7 @@ class Spec(Protocol):
     def needs_unit_interval(self) -> bool:
         """Whether a score outside [0, 1] is invalid."""
 
-    def bins(self, batch: Batch) -> tuple[jax.Array, ...]:
+    def bins(self, batch: Batch) -> tuple[Array, ...]:
         """For each table, the bin of each row, as uint32."""
 
     def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
@@ -51,19 +53,21 @@ class Sums:
         return self.spec.task
 
     @property
-    def slots(self) -> jax.Array:
-        """The value of every slot, rounded to float32."""
-        return self.store[0] + self.store[1]
+    def tables(self) -> list[Any]:
+        """Each table, rounded to float32. Each is added up apart, so that one can be read alone."""
+        return jax.tree.map(operator.add, *map(self.spec.layout.tables, self.store))
 
     @property
-    def invalid(self) -> jax.Array:
-        return self.spec.layout.invalid(self.slots)
+    def invalid(self) -> Array:
+        return self.spec.layout.invalid(*self.store)
+
+    def side_sum(self, which: SideSum) -> Array:
+        return operator.add(*(self.spec.layout.side_sum(limb, which) for limb in self.store))
 
     def before_scaling(self) -> Limbs:
         """The store in a form whose slots can each be multiplied by a factor."""
         return self.store
 
     def census(self) -> Census:
-        front, back = (self.spec.layout.tables(limb)[0] for limb in self.store)
-        mass, _ = limbs.total((front, back), 2)
+        mass, _ = limbs.total(jax.tree.map(lambda x: self.spec.layout.tables(x)[0], self.store), 2)
         return Census(mass[:, 1], mass[:, 0], self.invalid)

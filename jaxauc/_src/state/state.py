@@ -103,7 +103,8 @@ def add(a: State, b: State) -> State:
     if first.spec != second.spec:
         raise ValueError(
             f"Only states with the same settings can be merged; got {formats.name_of(first.spec)} "
-            f"and {formats.name_of(second.spec)}. Create them with the same arguments to `init`."
+            f"and {formats.name_of(second.spec)}. Create them with the same arguments to `init`. "
+            "A default state of format v1 goes with a resolution such as 'high-v1'."
         )
     return repack(a, stores.add(first.store, second.store))
 

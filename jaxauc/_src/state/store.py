@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.numerics import limbs
+from jaxauc._src.numerics.backends import namespace
 from jaxauc._src.numerics.kernels import fusion_barrier
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.numerics.scatters import Entries, histogram
@@ -84,4 +85,5 @@ def _read_first(large: Any, found: Any) -> tuple[Any, Any]:
 
 def _swap_unless(small: jax.Array, sums: Limbs) -> Limbs:
     rounded, remainder = sums
-    return jnp.where(small, rounded, remainder), jnp.where(small, remainder, rounded)
+    xp = namespace(rounded)
+    return xp.where(small, rounded, remainder), xp.where(small, remainder, rounded)

@@ -1,0 +1,160 @@
+"""Reads a default grid: divides the bins that matter most into parts, and those into leaves.
+
+The shapes are those of `cells`.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxauc._src.grids import shares
+from jaxauc._src.grids.cells import Cells, Digit, Step, slot_numbers, slots
+from jaxauc._src.grids.key import INFINITY
+from jaxauc._src.numerics import backends
+from jaxauc._src.numerics.backends import Array, from_ordinal, look_up, namespace, ratio
+from jaxauc._src.numerics.dispatch import if_needed
+from jaxauc._src.tally import Split, Tally
+
+# A label is not divided if no bin holds more than this share of a class. No rate could then be off
+# by more than that, which is half of what a reader warns of.
+_LIGHT = 0.005
+
+
+def tally(mass: Array, balance: Array, digits: Sequence[Digit], split: Split) -> Tally:
+    """The tally of bins with this mass and balance, and of the children that `digits` count."""
+    xp, totals, edges = namespace(mass), mass.sum(-1, keepdims=True), digits[0].key.edges
+    geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
+    to_shape = functools.partial(xp.broadcast_to, shape=mass[:1].shape)
+    bins = Cells.of(jax.tree.map(to_shape, backends.opaque(geometry, mass)), mass, balance, totals)
+    is_heavy = ratio(mass, totals).max((0, 2), keepdims=True) > _LIGHT
+    length = mass.shape[-1] + sum(digit.divided << digit.bits for digit in digits)
+
+    def read(digits: Sequence[Digit]) -> tuple[Cells, list[Step] | None]:
+        cells, steps = bins, []
+        for digit in digits:
+            steps.append(_divide(cells, digit, totals, is_heavy, split))
+            cells = steps[-1].children
+        levels = *map(_without_divided, steps), cells
+        return jax.tree.map(
+            functools.partial(_joined, length), *levels
+        ), steps if xp is np else None
+
+    cells, steps = if_needed(is_heavy, lambda: read(digits), lambda: read(()))
+    lowest = xp.where(cells.size > 0, cells.lowest, -INFINITY)[0]
+    counted = Tally(
+        positives=cells.mass[1],
+        negatives=cells.mass[0],
+        lowest=from_ordinal(lowest),
+        highest=from_ordinal(lowest + (cells.size[0] - 1).clip(0)),
+        lean=split.lean * (cells.size[0] != 1).astype(np.float32),
+        above=(cells.above[1], cells.above[0]),
+    )
+    if split is not Split.ESTIMATE:
+        return counted
+    balances, division = (cells.balance[1], cells.balance[0]), (bins, steps) if xp is np else None
+    return dataclasses.replace(
+        counted, balances=balances, lean=cells.lean[0], digits=digits, division=division
+    )
+
+
+def _most_at_stake(cells: Cells, totals: Array, number: int) -> Array:
+    """The indices of the cells whose inner order matters most. A single float has none.
+
+    The terms are what that order can add to the ROC AUC, to the average precision, and to the
+    square of a rate. Rates are read to one digit less than areas, so their squares count 1 / 100.
+    """
+    (n, p), reached = ratio(cells.mass, totals), cells.above + cells.mass
+    stake = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
+    return backends.top_indices(namespace(stake).where(cells.size[0] > 1, stake, 0), number)
+
+
+def _divide(cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: Split) -> Step:
+    """Divides the cells with the most at stake. The children of one that stays whole are empty."""
+    xp, chosen = namespace(totals), _most_at_stake(cells, totals, digit.divided)[..., None]
+    parent = jax.tree.map(lambda x: look_up(x, chosen), cells)
+    totals, (prefix, lowest, size) = totals[..., None], digit.children(parent.prefix)
+    ceiling = xp.where(size > 0, xp.minimum(slots(digit.table, prefix), parent.mass), 0)
+    if digit.by_sign:
+        plus, minus = (
+            xp.minimum(slots(table, prefix), parent.mass * (1 + sign * parent.balance) / 2)
+            for table, sign in zip(digit.by_sign, (1, -1), strict=True)
+        )
+        ceiling = xp.minimum(ceiling, plus + minus)
+
+    is_tie = parent.size == 1
+    if split is Split.ESTIMATE:
+        beside = [
+            look_up(cells.mass, (chosen + i).clip(0, cells.size.shape[-1] - 1)) for i in (-1, 1)
+        ]
+        rough = shares.roughness(parent.mass, beside, parent.balance)
+        mass, is_shared, is_tie = _estimate(parent, digit, prefix, size, ceiling, totals)
+        is_divided = is_shared & (is_tie | shares.is_sharper(parent.mass, ceiling, rough, totals))
+    elif split is Split.CERTAIN:
+        mass, is_divided = ceiling, shares.adds_up(parent.mass, ceiling)
+    else:
+        mass, is_divided = shares.packed(parent.mass, ceiling, best=split is Split.BEST), ~is_tie
+    is_divided &= is_wanted[..., None] & (parent.size > 1) & (shares.both(parent.mass) > 0)
+    mass, size = xp.where(is_divided, mass, 0), xp.where(is_divided, size, 0)
+
+    if digit.by_sign:
+        balance = ratio(plus - minus, xp.maximum(mass, xp.abs(plus - minus)))
+    else:
+        balance = shares.balance_without_signs(mass, parent.mass, parent.balance)
+    children = Cells.of((prefix, lowest, size), mass, xp.where(size == 1, 1, balance), totals)
+    children = children._replace(above=children.above + parent.above)
+    children = jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
+    return Step(cells, chosen[None, ..., 0], is_divided[..., 0], is_tie[..., 0], ceiling, children)
+
+
+def _estimate(
+    parent: Cells, digit: Digit, prefix: Array, size: Array, ceiling: Array, totals: Array
+) -> tuple[Array, Array, Array]:
+    """The children's masses, whether all was shared out, and whether the cell is a tie."""
+    xp, likely = namespace(ceiling), ceiling
+    room = xp.where(size > 0, digit.room_for_a_tie(prefix, parent.balance), 0)
+    child, highest_child, misfit = shares.best_fit(parent.mass, room, is_last=not digit.later_bits)
+    has_one_sign = shares.one_sign(parent.mass, parent.balance) >= shares.NEARLY
+    is_tie = has_one_sign & (misfit < digit.worst_fit)
+    spike = xp.where(prefix == prefix[..., :1] + child, parent.mass, 0)
+    if digit.by_sign:
+        claims = xp.where(is_tie, spike, shares.above_background(ceiling, parent.mass))
+        likely = _less_other_claims(claims, digit, prefix).clip(0, ceiling)
+        likely = shares.made_up(parent.mass, likely, ceiling)
+    mass, is_shared = shares.estimated(parent.mass, likely, totals)
+    # A tie that fits in several places stays whole, as a threshold above it would lose all of it.
+    return (
+        xp.where(is_tie, spike, mass),
+        xp.where(is_tie, child == highest_child, is_shared),
+        is_tie,
+    )
+
+
+def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
+    """What is left of each child's slots when the other chosen cells have had their claims.
+
+    Cells that share slots in one table seldom do in the other, which makes the claims good ones.
+    They are more often too high than too low, so the table that leaves more decides.
+    """
+    left = (
+        slots(table - backends.sum_at(claims, slot_numbers(table, prefix), table.shape[-1]), prefix)
+        for table in (digit.table, digit.by_sign[0] + digit.by_sign[1])
+    )
+    return claims + namespace(claims).maximum(*left)
+
+
+def _without_divided(step: Step) -> Cells:
+    xp, cells = namespace(step.chosen), step.cells
+    is_gone = backends.put(xp.zeros_like(cells.size, bool), step.chosen, step.is_divided)
+    return cells._replace(
+        mass=xp.where(is_gone, 0, cells.mass), size=xp.where(is_gone, 0, cells.size)
+    )
+
+
+def _joined(length: int, *levels: Array) -> Array:
+    """One field of all the levels, with cells that are not in use to make up a fixed length."""
+    xp, first = namespace(levels[0]), levels[0]
+    unused = xp.zeros((*first.shape[:-1], length - sum(x.shape[-1] for x in levels)), first.dtype)
+    return xp.concatenate([*levels, unused], -1)

@@ -1,0 +1,107 @@
+"""The default grid of format v1, which older checkpoints hold. Its numbers must never change.
+
+It has two tables and no signs: the bins, and the key modulo a whole number of bins. The second is a
+ceiling on each part, so the same division reads it, one level deep.
+"""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from jaxauc._src.grids import division
+from jaxauc._src.grids.cells import Digit
+from jaxauc._src.grids.grid import Grid
+from jaxauc._src.grids.key import HALF, INFINITY, MonotoneKey
+from jaxauc._src.numerics.backends import Array, namespace, ordinal
+from jaxauc._src.tally import Split, Tally
+
+# The octaves from `2 ** start` to `2 ** stop`, with `2 ** density` bins in each.
+Runs: TypeAlias = tuple[tuple[int, int, int], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class KeyV1(MonotoneKey):
+    residues: int  # Bins that lie this many apart share their parts' slots.
+    near_half: int  # This many floats on each side of 1/2 have a key of their own.
+    magnitude: Runs  # Over |x|.
+    below_one: Runs  # Over 1 - |x|.
+    above_one: Runs  # Over |x| - 1.
+    negative: Runs  # Negative scores get half the density of the terms above, except in these.
+
+    def __call__(self, number: Array) -> Array:
+        xp = namespace(number)
+        # `~number` is the magnitude less one float, so negative bins too include their lower edge.
+        positive, negative = self._distances(xp.where(number < 0, ~number, number))
+        below_zero = xp.where(number <= -INFINITY, 0, self._zero - 1 - negative)
+        return xp.where(number < 0, below_zero, self._zero + positive)
+
+    def _distances(self, bits: Array) -> tuple[Any, Any]:
+        """How many keys lie between 0 and a positive, and a negative, score of this magnitude."""
+
+        def keys(bits: Array, runs: Runs, rising: bool = True) -> Any:
+            spans = (((a + 127) << 23, (b + 127) << 23, 23 - d - self.low_bits) for a, b, d in runs)
+            return sum(
+                abs(bits.clip(a, b) - (a if rising else b)) >> shift for a, b, shift in spans
+            )
+
+        size = bits.view(np.float32)
+        steps = keys(bits, self.magnitude) + keys((size - 1).view(np.int32), self.above_one)
+        steps += keys((1 - size).view(np.int32), self.below_one, rising=False)
+        steps += (bits - (HALF - self.near_half)).clip(0, 2 * self.near_half)
+        return steps, (steps + keys(bits, self.negative)) >> 1
+
+    @functools.cached_property
+    def _zero(self) -> int:
+        """The key of 0: the first edge of a bin that leaves room for the negative scores."""
+        negative_keys = int(self._distances(np.array([INFINITY], np.int32))[1][0]) + 2
+        return -(-negative_keys >> self.low_bits) << self.low_bits
+
+    @functools.cached_property
+    def num_bins(self) -> int:
+        return -(-super().num_bins // self.residues) * self.residues
+
+
+@dataclasses.dataclass(frozen=True)
+class GridV1(Grid):
+    resolution: str
+    key: KeyV1
+    divided: int  # How many bins a reader divides.
+    needs_unit_interval: ClassVar[bool] = False
+
+    @property
+    def setting(self) -> str:
+        return f"v1,grid={self.resolution}"
+
+    @property
+    def table_sizes(self) -> tuple[int, ...]:
+        return self.key.num_bins, self.key.residues << self.key.low_bits
+
+    def bins(self, scores: Array) -> tuple[Array, ...]:
+        key = self.key(ordinal(scores)).astype(np.uint32)
+        return key >> self.key.low_bits, key % self.table_sizes[1]
+
+    def tally(self, tables: list[Array], split: Split) -> Tally:
+        parts = Digit(self.key, self.key.low_bits, 0, self.divided, tables[1], worst_fit=1)
+        # With no signs, any bin may be a tie, and only a perfect fit shows that it is one.
+        return division.tally(tables[0], namespace(tables[0]).ones_like(tables[0]), [parts], split)
+
+
+_MAGNITUDES = (
+    ((-127, -23, 2), (-23, -10, 6), (-10, -1, 8), (0, 32, 7), (32, 128, 1)),
+    ((-127, -23, 0), (-23, -8, 4), (-8, -1, 6), (0, 8, 6), (8, 24, 4), (24, 128, -1)),
+    ((-127, -19, -2), (-19, -1, 4), (0, 8, 4), (8, 24, 2), (24, 128, -2)),
+)
+_HIGH = KeyV1(
+    8, 59, 4096, _MAGNITUDES[0], ((-25, -10, 5), (-10, -1, 8)), ((-24, -6, 3),), ((0, 20, 7),)
+)
+_MEDIUM = KeyV1(
+    7, 31, 1024, _MAGNITUDES[1], ((-25, -8, 3), (-8, -1, 6)), ((-24, -6, 2),), ((0, 8, 6),)
+)
+_LOW = KeyV1(6, 13, 256, _MAGNITUDES[2], ((-25, -8, 1), (-8, -1, 4)), ((-24, -6, 0),), ((0, 8, 4),))
+RESOLUTIONS = {
+    "high-v1": GridV1("high", _HIGH, 64),
+    "medium-v1": GridV1("medium", _MEDIUM, 32),
+    "low-v1": GridV1("low", _LOW, 16),
+}

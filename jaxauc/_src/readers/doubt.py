@@ -1,0 +1,102 @@
+"""What the division of a default grid leaves in doubt. It serves warnings, and runs on the host.
+
+A cell's own doubt is its roughness, unless it is a tie. Its children inherit the share of it that
+the division could have misplaced. The shapes are those of `grids.cells`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxauc._src.grids import shares
+from jaxauc._src.grids.cells import Cells, Digit, Step
+from jaxauc._src.numerics.backends import Array, look_up, put, ratio
+from jaxauc._src.tally import Tally
+
+
+class Doubt(NamedTuple):
+    """How much mass could lie on the other side of where a tally has it, for each cell.
+
+    Attributes:
+      at_edge: The positives and the negatives that could cross the cell's lower edge.
+      inside: Those that could cross a threshold within the cell.
+      at_row: Those that could pass a row of the cell.
+      bins: The bin that the cell lies in. The cells of one bin can be off together.
+    """
+
+    at_edge: Any
+    inside: Any
+    at_row: Any
+    bins: Any
+
+
+def of_tally(tally: Tally) -> Doubt | None:
+    """The doubt of each cell, or None if the tally kept no record of a division."""
+    if tally.division is None:
+        return None
+    cells, steps = tally.division
+    found, bins, may_tie = [], cells.prefix, _share_of_ties(cells)
+    inherited: Any = np.zeros((2, *cells.mass.shape), np.float32)
+    width = cells.mass.shape[-1]
+    for step, digit in zip(steps, tally.digits, strict=False):
+        # Whether a chosen cell is a tie has been put to the test.
+        misplaced, may_tie = _misplaced(step, digit), np.broadcast_to(may_tie, cells.size.shape)
+        may_tie = put(may_tie, step.chosen, step.is_tie * (1 - misplaced.max(0)))
+        found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
+        mass, bins = (look_up(x, step.chosen[0]) for x in (cells.mass, bins))
+        inherited = np.take_along_axis(inherited, step.chosen[None], -1)
+        inherited += _masses(misplaced, mass)
+        cells, width = step.children, 2**digit.bits
+        inherited, mass, bins = (x.repeat(width, -1) for x in (inherited, mass, bins))
+        may_tie = np.ones_like(mass[:1])
+        if not digit.by_sign:
+            # Its parent's signs vouch for a child only as far as the child is all of that parent.
+            may_tie = np.where(mass > 0, ratio(cells.mass, mass), 1).min(0, keepdims=True) ** 2
+    found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
+    unused = tally.positives.shape[1] - sum(bins.shape[-1] for *_, bins in found)
+    at_edge, (inside, at_row), (bins,) = (
+        np.concatenate([*levels, np.zeros((*levels[0].shape[:-1], unused), levels[0].dtype)], -1)
+        for levels in zip(*found, strict=True)
+    )
+    # Misplaced rows are as likely to have gone up as down, so half of them cross a given place.
+    return Doubt(at_edge[::-1] / 2, (inside - at_edge / 2)[::-1], at_row[::-1], bins)
+
+
+def _own(cells: Cells, width: int, may_tie: Array) -> Array:
+    """Each cell's own doubt. The cells adjoin in runs of `width`."""
+    runs = np.pad(cells.mass.reshape(-1, width), [(0, 0), (1, 1)], "reflect")
+    beside = [x.reshape(cells.mass.shape) for x in (runs[:, :-2], runs[:, 2:])]
+    rough = shares.roughness(cells.mass, beside, cells.balance)
+    tied = may_tie * shares.one_sign(cells.mass, cells.balance) ** 2
+    return _masses(rough * (1 - tied) * (cells.size > 1), cells.mass)
+
+
+def _share_of_ties(bins: Cells) -> Any:
+    """How often the classes tie where they share a bin. Two rows have one sign half of the time."""
+    is_mixed = (bins.mass.min(0, keepdims=True) > 0).astype(np.float32)
+    products = bins.balance[:1] * bins.balance[1:] * is_mixed
+    return ratio(products.sum(-1, keepdims=True), is_mixed.sum(-1, keepdims=True)).clip(0)
+
+
+def _misplaced(step: Step, digit: Digit) -> Array:
+    """The share of each divided cell that could lie in other children than it was given to."""
+    width, table = 2**digit.bits, digit.table
+    mass, balance = (look_up(x, step.chosen[0]) for x in (step.cells.mass, step.cells.balance))
+    stretches = table[..., : table.shape[-1] // width * width].reshape(*table.shape[:2], -1, width)
+    # A flat background was taken off. It is in the typical slot, and in every stretch of the
+    # table. One that is heavier than the cell hides it, however flat.
+    level = np.minimum(np.median(table, -1), stretches.mean(-1).min(-1))[..., None]
+    flat = level * np.sign(step.ceiling).sum(-1)
+    surplus = step.ceiling.sum(-1) - mass - np.minimum(flat, mass)
+    # For a tie it is the chance that a child has room for a class by coincidence.
+    room = digit.room_for_a_tie(
+        step.children.prefix.reshape(1, len(mass[0]), -1, width), balance[..., None]
+    )
+    others = (room >= shares.NEARLY * mass[..., None]).sum(-1, dtype=np.float32) - 1
+    return np.where(step.is_tie, others / width * (mass > 0), ratio(surplus.clip(0, mass), mass))
+
+
+def _masses(share: Array, mass: Array) -> Array:
+    """The masses of `Doubt`. A row that is out of place could pass any of the other class."""
+    share = share * (mass > 0)
+    return np.stack([share * mass, share.max(0) * mass])
