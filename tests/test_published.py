@@ -111,7 +111,7 @@ def test_ptbxl(reference_data, source):
     """The xresnet1d101 model of helme/ecg_ptbxl_benchmarking, with labels from PTB-XL."""
     data = np.load(reference_data / "ptbxl_ecg.npz")
     x = source(data["labels"], data["scores"], num_labels=71)
-    errors = (3e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
+    errors = (1e-5, 2e-4) if source is streamed else (1e-6, 1e-6)
     close(jaxauc.compute(x), 0.9254358590, errors[0])
     close(jaxauc.average_precision(x), 0.3705829615, errors[1])
 

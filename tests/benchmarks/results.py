@@ -20,7 +20,7 @@ import jaxauc
 
 
 def readers():
-    kinds = {"Smooth": "spread", "Wide bins": "far logits", "Divided bins": "peaked"}
+    kinds = {"Smooth": "spread", "Divided bins": "peaked"}
     table("Calls on a default state, jitted", "Call", *kinds, "Smooth, eager")
     states = {k: jaxauc.update(jaxauc.init(), *rows(65_536, kind=kinds[k])) for k in kinds}
     state = states["Smooth"]

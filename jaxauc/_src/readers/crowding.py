@@ -52,7 +52,9 @@ def of_precision(source: Source, tally: Tally) -> Margin | None:
 
     def effect(in_doubt: Array) -> Array:
         tp = tally.positives_above + tally.positives * (1 + tally.balances[0] ** 2) / 2
-        fewest = (tally.negatives_above + (tally.negatives - in_doubt) / 2).clip(0)
+        # What is in doubt beyond the cell's own negatives may have been wrongly put above it.
+        spare = tally.negatives - in_doubt
+        fewest = (tally.negatives_above + np.minimum(spare, spare / 2)).clip(0)
         return precision(tp, fewest) - precision(tp, fewest + in_doubt)
 
     return _over_positives(source, tally, effect)
