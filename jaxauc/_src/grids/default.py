@@ -17,6 +17,7 @@ from jaxauc._src.grids.cells import Digit
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import Key
 from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
+from jaxauc._src.numerics.kernels import own_kernel
 from jaxauc._src.tally import Split, Tally
 
 
@@ -43,7 +44,9 @@ class DefaultGrid(Grid):
         # The sign is the top bit after two multiplications, by Knuth's and MurmurHash3's factors.
         mixed = number.astype(np.uint32) * np.uint32(0x9E3779B1)
         sign = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B) >> 31
-        key = self.key(number).astype(np.uint32)
+        # Both are worked out once, in one word, and not again for each table.
+        word = own_kernel(self.key(number).astype(np.uint32) << 1 | sign)
+        key, sign = word >> 1, word & 1
         return (
             (key >> self.key.low_bits) + sign * self.key.num_bins,
             (key >> self.leaf_bits) % self.primes[0] + sign * self.primes[0],

@@ -74,9 +74,9 @@ def _over_positives(
         source.row_weights(),
         strict=True,
     ):
-        # Chance accounts for two standard deviations of a cell's mass.
+        # Chance accounts for three standard deviations of a cell's mass.
         mass = np.maximum(mass, loose)
-        crowded = np.maximum(crowded, ratio((loose - 2 * mass**0.5 * row**0.5).clip(0), mass))
+        crowded = np.maximum(crowded, ratio((loose - 3 * mass**0.5 * row**0.5).clip(0), mass))
     share = ratio(tally.positives, tally.totals[0])
     whole = share * effect(in_doubt)
     crowding = share * effect(np.minimum(crowded * np.maximum(tally.negatives, in_doubt), in_doubt))

@@ -39,8 +39,10 @@ def add(spec: Spec, store: Limbs, inputs: Inputs, axis_name: Hashable | None) ->
         return _add_chunk(spec, store, chunk, axis_name)
 
     is_weighted = spec.task.soft or aligned.weights is not None
-    # Weights and slices take more scratch arrays.
+    # Weights and slices take more scratch arrays. So do several tables, which also fill the cache.
     chunk_size = CHUNK_SIZE // (4 if is_weighted or spec.task.num_slices else 1)
+    if len(spec.layout.table_sizes) > 1:
+        chunk_size = CHUNK_SIZE // 16
     if is_weighted or axis_name is not None:
         # Each chunk then makes a pass over the state.
         chunk_size = max(chunk_size, spec.layout.size)
@@ -97,16 +99,21 @@ def _count(spec: Spec, aligned: Inputs, flags: list[Array]) -> list[jax.Array]:
 
 def _places(layout: Layout, slots: Sequence[jax.Array], batch: Batch) -> list[jax.Array]:
     """Each row's place in each table."""
-    routed = [layout.route(slot, batch) for slot in slots]
-    # The places are written to memory, so narrow ones are faster.
-    return [layout.place(x, batch, np.uint16 if layout.size < 2**16 else np.int32) for x in routed]
+    if len(slots) == 1:
+        # The places are written to memory, so narrow ones are faster.
+        dtype = np.uint16 if layout.size < 2**16 else np.int32
+        return [layout.place(layout.route(slots[0], batch), batch, dtype)]
+    # Rows are judged once for all tables. The low bit says whether the row's slot is to be added.
+    start = layout.place(layout.route(jnp.zeros_like(slots[0]), batch), batch)
+    word = kernels.own_kernel(start << 1 | (~batch.invalid()).astype(np.int32))
+    return [(word >> 1) + (word & 1) * slot.astype(np.int32) for slot in slots]
 
 
 def _add_in_place(slots: jax.Array, entries: list[Entries]) -> jax.Array:
     """Adds entries to one array of the layout's shape, which must have the digits to hold them."""
     flat = slots.ravel()
     for each in entries:
-        if 2 * each.places.size > flat.size:
+        if each.places.size > 2 * flat.size:
             # Integers are quicker to scatter, and with a table each, scatters run side by side.
             dtype = jnp.int32 if each.amounts.dtype == jnp.int32 else flat.dtype
             flat += scatters.scatter_add(jnp.zeros(flat.size, dtype), [each]).astype(flat.dtype)
