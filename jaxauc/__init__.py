@@ -34,7 +34,7 @@ from jaxauc._src.state.state import State
 from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
 from jaxauc._src.tally import Interval
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"
 
 __all__ = [
     "Buffer",

@@ -12,6 +12,7 @@ FIGURES = "positives=2, negatives=2, invalid=0"
 def test_settings_totals_and_figure():
     assert repr(streamed(Y, S)) == f"State(grid=high, {FIGURES}, auc=0.7500)"
     assert str(jaxauc.exact(Y, S, num_labels=1)) == f"Exact(labels=1, {FIGURES}, auc=0.7500)"
+    assert repr(streamed(Y, S, resolution="low-v1")).startswith("State(grid=low-v1, ")
     loss = log_loss.update(log_loss.init(), Y, S)
     assert str(loss) == f"State(log_loss=probabilities, {FIGURES}, log_loss=0.6122)"
     assert str(streamed([1, 2], [0.1, 0.2], [12_345_678, 1], num_thresholds=9)) == (

@@ -1,6 +1,10 @@
-"""Rewrites the errors and the picture in docs/grid.md, and the chart in docs/performance.md."""
+"""Rewrites the errors and the picture in docs/grid.md, and the chart in docs/performance.md.
+
+`JAXAUC_REFERENCE_DATA` must name the folder of real data sets.
+"""
 
 import functools
+import os
 import pathlib
 import re
 import sys
@@ -19,7 +23,7 @@ import jaxauc
 
 ROOT = pathlib.Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests"))
-from families import errors, families  # noqa: E402
+from families import errors, families, few_positives, unresolved  # noqa: E402
 
 
 def keras_auc(labels, scores):
@@ -36,13 +40,46 @@ def figure(value):
     return "0" if abs(value) < 1e-7 else f"{abs(value):.0e}".replace("e-0", "e-")
 
 
+def cases():
+    """Labels and scores by name. A cell of the table is the worst over the columns of scores."""
+    generated, folder = families(), pathlib.Path(os.environ["JAXAUC_REFERENCE_DATA"])
+    for name, key in {
+        "Probabilities": "probabilities",
+        "Fraud: 0.2% of rows are positive": "fraud",
+        "bfloat16 logits": "bfloat16 logits",
+        "Isotonic calibration": "isotonic",
+        "A cluster, 0.37 ± 0.0001": "0.37 ± 0.0001",
+        "Timestamps in milliseconds": "milliseconds, over weeks",
+    }.items():
+        yield name, *generated[key][:2]
+    for name, file in {
+        "Real: 188 loans, 5 models": "german_credit_trees",
+        "Real: 3,212 compounds with 85 active, 5 models": "pparg_docking",
+        "Real: 2,203 ECGs, 71 labels, some with few positives": "ptbxl_ecg",
+    }.items():
+        data = np.load(folder / f"{file}.npz")
+        yield name, data["labels"] == 1, np.float32(data["scores"])
+    yield "Ten positives in 11,000 cosines, worst of 20", *few_positives(20)["cosines"]
+    yield "Fraud, as a percentage that saturates at 100", *unresolved()["percent"]
+
+
 def write_table():
-    lines = ["| Scores | Keras | High | Medium | Low |", "| --- | --- | --- | --- | --- |"]
-    for name, (labels, scores, _) in families().items():
-        cells = [figure(float(keras_auc(labels, scores)) - metrics.roc_auc_score(labels, scores))]
-        for resolution in "high", "medium", "low":
-            cells.append(", ".join(map(figure, errors(labels, scores, resolution=resolution))))
-        lines.append(f"| {name} | {' | '.join(cells)} |")
+    lines = [
+        "| Scores | Keras: ROC AUC | ROC AUC | Average precision | Rates "
+        "| ROC AUC, medium | ROC AUC, low |",
+        "| --- " * 7 + "|",
+    ]
+    for name, labels, scores in cases():
+        columns = np.broadcast_arrays(*(x.reshape(len(x), -1).T for x in (labels, scores)))
+        each = [
+            [
+                abs(float(keras_auc(*rows)) - metrics.roc_auc_score(*rows)),
+                *errors(*rows),
+                *(errors(*rows, resolution=x)[0] for x in ("medium", "low")),
+            ]
+            for rows in zip(*columns, strict=True)
+        ]
+        lines.append(f"| {name} | {' | '.join(map(figure, np.max(each, 0)))} |")
     page = ROOT / "docs/grid.md"
     text = re.sub(
         r"\| Scores \| Keras.*?\n\n", "\n".join(lines) + "\n\n", page.read_text("utf-8"), flags=re.S
@@ -51,16 +88,27 @@ def write_table():
 
 
 def draw_grid():
-    """One narrow cluster, as each of the two tables counts it."""
+    """One narrow cluster, by bin, by part and by leaf. Each panel enlarges the band before it."""
     labels, scores, _ = families()["0.37 ± 0.0001"]
-    _, axes = plt.subplots(1, 2, figsize=(8.5, 3), layout="constrained", sharex=True)
-    titles = "The coarse table sees two bins", "The fine table shows the order"
-    for ax, title, parts in zip(axes, titles, (1, 256), strict=True):
-        edges = np.linspace(378, 380, 2 * parts + 1) / 1024
+    _, axes = plt.subplots(1, 3, figsize=(9.5, 3), layout="constrained")
+    low, width = 377 / 1024, 4 / 1024
+    panels = (
+        ("Bins", 4, 1),
+        ("One bin's 256 parts", 256, 225),
+        ("One part's single floats", 128, None),
+    )
+    for ax, (title, count, enlarged) in zip(axes, panels, strict=True):
+        edges = low + width * np.arange(count + 1) / count
         for name, rows in ("negatives", ~labels), ("positives", labels):
-            ax.hist(scores[rows], edges, label=name, alpha=0.6, histtype="stepfilled")
-        ax.set(title=title, xlabel="Score", ylabel="Rows", xticks=[0.3695, 0.37, 0.3705, 0.371])
-    axes[1].legend()
+            inside = np.float64(scores[rows & (scores < edges[-1])])
+            ax.hist(inside, edges, label=name, alpha=0.6, histtype="stepfilled")
+        ax.set(title=title, xlabel="Score", xticks=edges[[0, -1]])
+        ax.xaxis.set_major_formatter("{x:.6f}")
+        if enlarged is not None:
+            low, width = edges[enlarged], width / count
+            ax.axvspan(low, low + width, facecolor="none", edgecolor="black", linestyle=":")
+    axes[0].set_ylabel("Rows")
+    axes[1].legend(loc="upper left")
     plt.savefig(ROOT / "docs/grid.png", dpi=100)
 
 

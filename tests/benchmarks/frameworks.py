@@ -1,5 +1,6 @@
 """The sections on adapters, and on whole training steps."""
 
+import functools
 import sys
 import time
 
@@ -101,6 +102,24 @@ def overheads():
     row(
         "The first `init`, `update` and `compute`, compiling", duration(time.perf_counter() - start)
     )
+    sliced = jaxauc.update(jaxauc.init(num_slices=12), *batch, slices=np.arange(8192) % 12)
+    at_fpr = functools.partial(jaxauc.operating_point, max_fpr=0.1)
+    readers = jaxauc.compute, jaxauc.average_precision, at_fpr
+    start = time.perf_counter()
+    for reader in *readers, jaxauc.roc_curve, jaxauc.confidence_interval, jaxauc.calibration:
+        jax.block_until_ready(reader(sliced))
+    row("The first calls of six readers, on 12 slices", duration(time.perf_counter() - start))
+    for count in 1, 3:
+
+        def step(state, *batch, readers=readers[:count]):
+            state = jaxauc.update(state, *batch)
+            return state, [reader(state) for reader in readers]
+
+        state = jaxauc.init()
+        jax.clear_caches()
+        start = time.perf_counter()
+        jax.jit(step).lower(state, *batch).compile()
+        row(f"Compiling a step with {count} of those", duration(time.perf_counter() - start))
     batches = [rows(size) for size in range(1000, 1200)]
     start = time.perf_counter()
     jax.block_until_ready([exact_auc(*batch) for batch in batches])

@@ -8,11 +8,14 @@ A figure in brackets is the peer's time divided by ours, so under 1× is a loss.
 import os
 import platform
 import sys
+import warnings
 
 import frameworks
 import jax
 import results
 import updates
+
+import jaxauc
 
 SECTIONS = (
     updates.update,
@@ -34,6 +37,7 @@ SECTIONS = (
 )
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", jaxauc.CrowdingWarning)
     if not sys.argv[1:]:
         device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
         print(f"{device}, Python {platform.python_version()}, JAX {jax.__version__}")

@@ -45,7 +45,7 @@ def to_host(tree: Any) -> Any:
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
-    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
+    return jax.device_put(tree)
 
 
 def meshes(tree: object) -> list[AbstractMesh]:

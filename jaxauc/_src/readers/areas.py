@@ -1,6 +1,6 @@
 """Areas under the ROC and precision-recall curves.
 
-In the formulas, a bin has masses p and n, the bins above it have T and F, and all have P and N.
+In the formulas, a cell has masses p and n, the cells above it have T and F, and all have P and N.
 """
 
 import dataclasses
@@ -124,9 +124,9 @@ def over_positives(tally: Tally, values: Array) -> Array:
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
-    """`1 - Σ p (F + (1 - tie) n) / (P N)`: a pair that shares a bin counts as `tie`.
+    """`1 - Σ p (F + (1 - tie) n) / (P N)`: a pair that shares a cell counts as `tie`.
 
-    By default that is a half, and as much more as the bin leans.
+    By default that is a half, and as much more as the cell leans.
     """
     in_order = (1 + tally.lean) / 2 if tie is None else tie
     outranking = tally.negatives_above + (1 - in_order) * tally.negatives

@@ -58,9 +58,10 @@ def _by_counts_alone(source: Source, *, curve: BoundedCurve) -> tuple[Array, Arr
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:
-    """The average precision if each bin's positives follow its negatives, and if they lead, tied.
+    """The average precision if each cell's positives follow its negatives, and if they lead, tied.
 
     These are `Σ [p - (F + n) log(1 + p / (T + F + n))] / P` and `Σ p (T + p) / (T + p + F) / P`.
+    A cell of one float is a tie at both ends.
     """
     p, tp, fp = tally.positives, tally.positives_above, tally.negatives_above
     passed = fp + tally.negatives

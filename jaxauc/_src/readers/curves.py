@@ -62,7 +62,7 @@ def confusion(
     Returns:
       Arrays with the shape of `thresholds`, after any slice and label axes. They include
       the thresholds that were used. Counts are float32, and so are rounded past `2**24`, except
-      that a buffer or an exact result gives float64 NumPy arrays outside `jit`.
+      that an exact result on the host gives float64 NumPy arrays.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])
@@ -103,9 +103,9 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
 
 @reading.public
 def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> RocCurve:
-    """The ROC curve, whose area is that of `compute`.
+    """The ROC curve, whose area is that of `compute`, to within the error of the grid.
 
-    Its length does not depend on traced values, so empty bins repeat a point.
+    Its length does not depend on traced values, so empty cells repeat a point.
 
     Args:
       x: A state, a buffer or the result of `exact`.

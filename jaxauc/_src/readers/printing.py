@@ -1,5 +1,7 @@
 """A state, a buffer or an exact result as one line of text."""
 
+import re
+
 import jax
 import numpy as np
 
@@ -18,8 +20,13 @@ def describe(x: Readable) -> str:
     if isinstance(x, Exact):
         settings = x.task.settings
     else:
-        settings = [part for name in x[0] for part in str(name).split(",")[1:]]
+        settings = [part for name in x[0] for part in _shown(str(name)).split(",")[1:]]
     return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
+
+
+def _shown(name: str) -> str:
+    """The name, with an old default grid called as `init` calls it."""
+    return re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", name)
 
 
 def _contents(x: Readable) -> list[str]:

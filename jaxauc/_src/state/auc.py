@@ -1,6 +1,7 @@
 """The kind of state that counts rows on a grid."""
 
 import dataclasses
+import functools
 from typing import ClassVar
 
 import jax
@@ -31,7 +32,7 @@ class AucSpec:
     def setting(self) -> str:
         return self.grid.setting
 
-    @property
+    @functools.cached_property
     def layout(self) -> Layout:
         return Layout(self.task, self.grid.table_sizes)
 

@@ -8,6 +8,7 @@ Flax and Orbax compare shapes before jaxauc sees a checkpoint, so a released lay
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -81,7 +82,7 @@ class Layout:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def _table_starts(self) -> list[int]:
         return list(itertools.accumulate(self.table_sizes, initial=self.num_reserved))
 
@@ -99,7 +100,7 @@ class Layout:
             else which.slot % self.width
         )
 
-    @property
+    @functools.cached_property
     def _counts_a_cause(self) -> np.ndarray:
         """Which of the causes' slots no side sum has borrowed, as `(1, 2, causes)`."""
         borrowed = WEIGHTS + SQUARES
@@ -112,17 +113,22 @@ class Layout:
         chex.assert_shape(slots, (None, 2, self.width))
         return [slots[..., start:stop] for start, stop in itertools.pairwise(self._table_starts)]
 
+    @functools.cached_property
+    def _places_of_causes(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each label and `Cause`, the label and the column that count it, or a column of -1."""
+        columns = [self.causes.index(cause) if cause in self.causes else -1 for cause in Cause]
+        label, cause = np.indices((self.num_labels, len(Cause)), np.int32)
+        # A bad factor is stored once, and concerns every label. So is a row with no valid slice,
+        # in the first slice.
+        label[:, Cause.DECAY_FACTOR] = 0
+        label[:, Cause.SLICE] %= self.task.size
+        return label, np.array(columns, np.int32)[cause]
+
     def invalid(self, front: Array, back: Array) -> Array:
         """The number of invalid rows, as `(labels, len(Cause))`."""
         xp, kept = namespace(front), slice(self._first_cause, -1)
         counts = xp.where(self._counts_a_cause, front[..., kept] + back[..., kept], 0).sum(1)
-        # A bad factor is stored once, and concerns every label. So is a row with no valid slice,
-        # in the first one.
-        label, cause = np.indices((self.num_labels, len(Cause)), np.int32)
-        label = np.select(
-            [cause == Cause.DECAY_FACTOR, cause == Cause.SLICE], [0, label % self.task.size], label
-        )
-        column = np.array([self.causes.index(c) if c in self.causes else -1 for c in Cause])[cause]
+        label, column = self._places_of_causes
         # A row is added once for each table.
         return xp.where(column >= 0, counts[label, column], 0) / len(self.table_sizes)
 
