@@ -45,7 +45,7 @@ def to_host(tree: Any) -> Any:
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
-    return jax.device_put(tree)
+    return tree if is_traced(tree) else jax.device_put(tree)
 
 
 def meshes(tree: object) -> list[AbstractMesh]:
