@@ -39,10 +39,13 @@ def warns(reader, state):
 
 
 @pytest.mark.parametrize("resolution", ["high", "medium", "low"])
-@pytest.mark.parametrize(("rows", "sigma"), [(200_000, 0), (200_000, 3), (300, 0), (300, 3)])
-def test_an_unresolved_result_is_right_or_warns(resolution, rows, sigma):
-    weights = np.float32(np.random.default_rng(0).lognormal(0, sigma, rows))
-    for name, (labels, scores) in families.unresolved(rows=rows).items():
+@pytest.mark.parametrize(
+    ("rows", "sigma", "seed"),
+    [(200_000, 0, 0), (200_000, 3, 0), (300, 0, 0), (300, 3, 0), *((3000, 3, i) for i in range(4))],
+)
+def test_an_unresolved_result_is_right_or_warns(resolution, rows, sigma, seed):
+    weights = np.float32(np.random.default_rng(seed).lognormal(0, sigma, rows))
+    for name, (labels, scores) in families.unresolved(seed, rows).items():
         state = streamed(labels, scores, weights, resolution=resolution)
         for reader in jaxauc.compute, jaxauc.average_precision:
             value, warned = warns(reader, state)

@@ -54,8 +54,10 @@ def of_precision(source: Source, tally: Tally) -> Margin | None:
         tp = tally.positives_above + tally.positives * (1 + tally.balances[0] ** 2) / 2
         # What is in doubt beyond the cell's own negatives may have been wrongly put above it.
         spare = tally.negatives - in_doubt
-        fewest = (tally.negatives_above + np.minimum(spare, spare / 2)).clip(0)
-        return precision(tp, fewest) - precision(tp, fewest + in_doubt)
+        fewest = tally.negatives_above + np.minimum(spare, spare / 2)
+        # Near the top it is rather that half of them were wrongly put below.
+        most = np.maximum(fewest + in_doubt, in_doubt / 2)
+        return precision(tp, fewest.clip(0)) - precision(tp, most)
 
     return _over_positives(source, tally, effect)
 

@@ -83,10 +83,12 @@ def _misplaced(step: Step, digit: Digit) -> Array:
     width, table = 2**digit.bits, digit.table
     mass, balance = (look_up(x, step.chosen[0]) for x in (step.cells.mass, step.cells.balance))
     stretches = table[..., : table.shape[-1] // width * width].reshape(*table.shape[:2], -1, width)
-    # A flat background was taken off. It is in the typical slot, and in every stretch of the
-    # table. One that is heavier than the cell hides it, however flat.
-    level = np.minimum(np.median(table, -1), stretches.mean(-1).min(-1))[..., None]
+    # A flat background was taken off. It is in every stretch of the table, and in the typical
+    # ceiling: the median slot, or the lower quartile where a ceiling is the lesser of two slots.
+    typical = np.quantile(table, 0.25 if digit.by_sign else 0.5, -1)
+    level = np.minimum(typical, stretches.mean(-1).min(-1))[..., None]
     flat = level * np.sign(step.ceiling).sum(-1)
+    # A background that is heavier than the cell hides it, however flat.
     surplus = step.ceiling.sum(-1) - mass - np.minimum(flat, mass)
     # For a tie it is the chance that a child has room for a class by coincidence.
     room = digit.room_for_a_tie(
