@@ -32,17 +32,17 @@ def tally(mass: Array, balance: Array, digits: Sequence[Digit], split: Split) ->
     is_heavy = ratio(mass, totals).max((0, 2), keepdims=True) > _LIGHT
     length = mass.shape[-1] + sum(digit.divided << digit.bits for digit in digits)
 
-    def read(digits: Sequence[Digit]) -> tuple[Cells, list[Step] | None]:
+    def read(digits: Sequence[Digit]) -> tuple[Cells, tuple[Cells, list[Step]] | None]:
         cells, steps = bins, []
         for digit in digits:
             steps.append(_divide(cells, digit, totals, is_heavy, split))
             cells = steps[-1].children
         levels = *map(_without_divided, steps), cells
-        return jax.tree.map(
-            functools.partial(_joined, length), *levels
-        ), steps if xp is np else None
+        # Only the host warns, so only it keeps a record of the division.
+        record = (bins, steps) if xp is np else None
+        return jax.tree.map(functools.partial(_joined, length), *levels), record
 
-    cells, steps = if_needed(is_heavy, lambda: read(digits), lambda: read(()))
+    cells, division = if_needed(is_heavy, lambda: read(digits), lambda: read(()))
     lowest = xp.where(cells.size > 0, cells.lowest, -INFINITY)[0]
     counted = Tally(
         positives=cells.mass[1],
@@ -54,7 +54,7 @@ def tally(mass: Array, balance: Array, digits: Sequence[Digit], split: Split) ->
     )
     if split is not Split.ESTIMATE:
         return counted
-    balances, division = (cells.balance[1], cells.balance[0]), (bins, steps) if xp is np else None
+    balances = cells.balance[1], cells.balance[0]
     return dataclasses.replace(
         counted, balances=balances, lean=cells.lean[0], digits=digits, division=division
     )

@@ -64,7 +64,10 @@ class Counts(Sums):
     binned: ClassVar[bool] = True
 
     def tally(self, split: Split) -> Tally:
-        return self.spec.grid.tally([table.swapaxes(0, 1) for table in self.tables], split)
+        grid = self.spec.grid
+        return grid.tally(
+            [self.table(i).swapaxes(0, 1) for i in range(len(grid.table_sizes))], split
+        )
 
     def pooled(self) -> "Counts":
         return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
@@ -86,11 +89,12 @@ class Counts(Sums):
                 -1, keepdims=True
             )
 
-        positive, negative = self.row_weights()
-        return varies(self.tables[0][:, 1], positive), varies(self.tables[0][:, 0], negative)
+        (positive, negative), bins = self.row_weights(), self.table(0)
+        return varies(bins[:, 1], positive), varies(bins[:, 0], negative)
 
     def are_whole(self) -> Array:
-        return (self.tables[0] == self.tables[0].round()).all((1, 2))[:, None]
+        bins = self.table(0)
+        return (bins == bins.round()).all((1, 2))[:, None]
 
     def snap(self, thresholds: Array) -> Array:
         return self.spec.grid.snap(thresholds)
@@ -102,7 +106,7 @@ class Counts(Sums):
 
     def _unrecorded(self) -> Array:
         """The mass of each class that is in rows of weight 1, as `(labels, 2)`."""
-        mass = self.tables[0].sum(-1)
+        mass = self.table(0).sum(-1)
         rest = mass - self._by_class(WEIGHTS)
         # Any less is the rounding of the two sums, which would swamp the squares of small weights.
         return namespace(mass).where(rest > _ROUNDING * mass, rest, 0)

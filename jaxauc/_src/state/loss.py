@@ -88,4 +88,4 @@ class Losses(Sums):
 
     def has_infinite(self) -> Array:
         """Whether some row of each label has an infinite loss."""
-        return self.tables[0][..., 1].any(1)
+        return self.table(0)[..., 1].any(1)

@@ -52,10 +52,9 @@ class Sums:
     def task(self) -> Task:
         return self.spec.task
 
-    @property
-    def tables(self) -> list[Any]:
-        """Each table, rounded to float32. Each is added up apart, so that one can be read alone."""
-        return jax.tree.map(operator.add, *map(self.spec.layout.tables, self.store))
+    def table(self, number: int) -> Any:
+        """One table, rounded to float32. The first has every row once, in its bin."""
+        return operator.add(*(self.spec.layout.tables(limb)[number] for limb in self.store))
 
     @property
     def invalid(self) -> Array:

@@ -42,8 +42,8 @@ def decay(state: State, factor: jax.Array) -> State:
     usable = (factor >= 0) & (factor <= 1)
     factor = jnp.where(usable, factor, 1)
 
-    mass = sums.tables[0].sum(-1) * factor
-    lost = (mass < least_mass(mass)) & (sums.tables[0] > 0).any(-1)
+    mass = sums.table(0).sum(-1) * factor
+    lost = (mass < least_mass(mass)) & (sums.table(0) > 0).any(-1)
     lost |= lost.any() & (mass.sum() < _LEAST_STATE_MASS)
     forgotten = sums.invalid * factor < _LEAST_INVALID
     scale = layout.scales(jnp.where(lost, 0, factor), jnp.where(forgotten, 0, factor))
