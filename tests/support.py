@@ -1,6 +1,8 @@
 """Oracles and inputs that the tests share."""
 
+import contextlib
 import importlib
+from unittest import mock
 
 import chex
 import jax
@@ -45,6 +47,37 @@ def import_nnx():
     if jax.__version_info__ >= (0, 12):
         return pytest.importorskip("flax.nnx", exc_type=ImportError)
     return importlib.import_module("flax.nnx")
+
+
+@contextlib.contextmanager
+def as_on(platform):
+    """Traces what that platform would get, so that it can run here."""
+
+    def choose(*arguments, default=None, **by_platform):
+        return by_platform.get(platform, default)(*arguments)
+
+    jax.clear_caches()
+    try:
+        with mock.patch.object(jax.lax, "platform_dependent", choose):
+            yield
+    finally:
+        jax.clear_caches()
+
+
+@contextlib.contextmanager
+def compilations():
+    """Gives a list that gains the name of each program that is compiled."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **others):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def close(actual, expected, within=1e-6):

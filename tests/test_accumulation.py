@@ -1,125 +1,115 @@
-"""Every way of adding a batch gives what the portable way does."""
+"""Every way of adding a batch gives the same sums, in time and memory that fit the batch."""
 
 import functools
-import re
 
 import jax
 import numpy as np
 import pytest
-from support import binormal, close, same, sigmoid
+from jax.experimental import checkify
+from support import S, Y, as_on, binormal, close, compilations, same, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import products
-from jaxauc._src.state import accumulate, accumulate_cpu, accumulate_tpu
+from jaxauc._src.inputs import chunks
 from jaxauc._src.state.state import unpack
 
 
-def slots_after_two_batches(way, state, inputs):
-    sums = unpack(state)
-    add = jax.jit(functools.partial(way.add, sums.spec, axis_name=None))
-    return sum(np.asarray(limb, float) for limb in add(add(sums.store, inputs), inputs))
-
-
-def assert_both_ways_agree(state, inputs):
-    same(*(slots_after_two_batches(way, state, inputs) for way in (accumulate_cpu, accumulate)))
+def slots(state):
+    return sum(np.asarray(limb, float) for limb in jax.tree.leaves(state))
 
 
 def rows(shape):
+    """Labels and probabilities, with one bad label and one bad score."""
     labels, z = (x.reshape(shape) for x in binormal(np.prod(shape)))
     labels, scores = np.int32(labels), sigmoid(z)
     labels.flat[5], scores.flat[7] = -1, np.nan
     return labels, scores
 
 
-@pytest.mark.parametrize(
-    "start",
-    [
-        lambda: jaxauc.init(),
-        lambda: jaxauc.init(resolution="low", num_labels=20),
-        lambda: jaxauc.init(num_thresholds=9),
-    ],
-)
-@pytest.mark.parametrize("extra", ["plain", "mask", "weights"])
-def test_in_place_and_portable(start, extra):
-    whole = np.float32(np.arange(100) % 5)[:, None]
-    extras = {"plain": {}, "mask": {"mask": whole > 0}, "weights": {"weights": whole / 4}}
-    assert_both_ways_agree(start(), Inputs(*rows((100, 20)), **extras[extra]))
+def whole(state, *arrays, **keywords):
+    """`update` of a batch in one piece, as it is added under jit."""
+    return jax.jit(lambda *x, **k: jaxauc.update(*x, **k))(state, *arrays, **keywords)
 
 
-@pytest.mark.parametrize(
-    "start",
-    [
-        lambda: jaxauc.init(),
-        lambda: jaxauc.init(resolution="low", num_labels=2, num_slices=3),
-        lambda: jaxauc.init(num_thresholds=200, num_labels=2),
-        lambda: jaxauc.init(thresholds=np.linspace(0, 1, 300)),
-        lambda: log_loss.init(num_labels=2),
-    ],
-)
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_tpus_way(monkeypatch, start, weighted):
-    monkeypatch.setattr(products, "CHUNK_SIZE", 2**17)
-    state, rng = start(), np.random.default_rng(0)
-    task, (labels, scores) = unpack(state).task, rows((700, 2))
-    weights = np.float32(rng.lognormal(0, 5, 700)) if weighted else None
-    slices = rng.integers(4, size=700, dtype=np.int32) if task.num_slices else None
-    inputs = Inputs(labels, scores.round(2), weights, rng.random(700) < 0.9, slices)
-    actual, expected = (
-        slots_after_two_batches(x, state, inputs) for x in (accumulate_tpu, accumulate)
-    )
-    are_counts = not weighted and "grid" in next(iter(state.counts))
-    np.testing.assert_allclose(actual, expected, rtol=0 if are_counts else 1e-6)
-
-    program = jax.jit(lambda state, x: jaxauc.update(state, *x[:3], mask=x.mask, slices=x.slices))
-    text = program.trace(state, inputs).lower(lowering_platforms=("tpu",)).as_text()
-    assert "stablehlo.compare" in text and not re.search("stablehlo.(scatter|gather)", text)
+STARTS = {
+    "default": lambda: jaxauc.init(),
+    "many labels": lambda: jaxauc.init(resolution="medium", num_labels=2, num_slices=40),
+    "even": lambda: jaxauc.init(num_thresholds=200, num_labels=2),
+    "custom": lambda: jaxauc.init(thresholds=np.linspace(0, 1, 300), soft_labels=True),
+    "log loss": lambda: log_loss.init(num_labels=2),
+    "log loss by slice": lambda: log_loss.init(num_slices=3),
+}
 
 
-def test_the_tpus_way_does_not_drift():
-    weights = np.float32(np.r_[1, np.full(100_000, 3e-8)])
-    inputs = Inputs(np.ones(100_001, bool), np.full(100_001, 0.5, np.float32), weights)
-    for thresholds in 9, 400:
-        state = jaxauc.init(num_thresholds=thresholds)
-        slots = slots_after_two_batches(accumulate_tpu, state, inputs)
-        np.testing.assert_allclose(
-            slots[0, 1, :thresholds].sum(), 2 * weights.sum(dtype=float), 1e-6
-        )
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_accelerator_gives_the_sums_of_a_cpu(platform):
+    rng, (labels, scores) = np.random.default_rng(0), rows((150, 2))
+
+    def cases():
+        for name, start in STARTS.items():
+            keywords = {"mask": np.arange(150) % 9 > 0}
+            if unpack(start()).task.num_slices:
+                keywords["slices"] = np.arange(150, dtype=np.int32) % 4
+            for each in None, weights:
+                state = whole(start(), labels, scores.round(2), each, **keywords)
+                yield slots(state), 0 if each is None and "loss" not in name else 1e-6
+
+    weights = np.float32(rng.lognormal(0, 5, 150))
+    expected = list(cases())
+    with as_on(platform):
+        for (actual, rtol), (sums, _) in zip(cases(), expected, strict=True):
+            np.testing.assert_allclose(actual, sums, rtol=rtol)
 
 
-@pytest.mark.parametrize("way", [accumulate, accumulate_cpu])
-def test_a_small_batch_visits_only_its_own_slots(way):
-    """And a state of 80 MB is neither copied nor passed over."""
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_a_small_batch_visits_only_its_own_slots(platform):
+    """A state of 80 MB is neither copied nor passed over."""
     state, (labels, scores) = jaxauc.init(num_labels=80), rows((8, 80))
-    weights = np.float32([2**23, 0.25, 0, 1, 3, 0.5, 2**-10, 7])
-    inputs, sums = Inputs(labels, scores.round(1), weights), unpack(state)
-    add = jax.jit(functools.partial(way.add, sums.spec, axis_name=None), donate_argnums=0)
-    assert add.lower(sums.store, inputs).compile().memory_analysis().temp_size_in_bytes < 2**20
-    coarse, *_ = sums.spec.layout.tables(slots_after_two_batches(way, state, inputs))
-    bins, *_ = sums.spec.grid.bins(inputs.scores[:, 9])
+    batch = labels, scores.round(1), np.float32([2**23, 0.25, 0, 1, 3, 0.5, 2**-10, 7])
+    spec = unpack(state).spec
+    with as_on(platform):
+        add = jax.jit(lambda *x: jaxauc.update(*x), donate_argnums=0).lower(state, *batch).compile()
+    assert add.memory_analysis().temp_size_in_bytes < 2**20
+    table, *_ = spec.layout.tables(slots(add(add(state, *batch), *batch)))
+    bins, *_ = spec.grid.bins(batch[1][:, 9])
     for side in 0, 1:
-        expected = np.bincount(bins, 2.0 * weights * (labels[:, 9] == side), coarse.shape[-1])
-        same(coarse[9, side], expected)
+        expected = np.bincount(bins, 2.0 * batch[2] * (labels[:, 9] == side), table.shape[-1])
+        same(table[9, side], expected)
 
 
-@pytest.mark.parametrize(
+SHAPES = pytest.mark.parametrize(
     ("shape", "beside", "options"),
     [
         ((1001,), (1001,), {}),
         ((1024,), (), {}),
         ((333, 3), (333,), {"num_labels": 3}),
-        ((2, 499), (2,), {}),
-        ((1, 3, 5, 201), (1, 3, 1, 201), {}),
+        ((2, 499), (2,), {"soft_labels": True}),
+        ((1, 3, 5, 201), (1, 3, 1, 201), {"num_slices": 2}),
     ],
 )
+
+
+@SHAPES
 def test_chunks_add_up_to_the_whole(monkeypatch, shape, beside, options):
-    monkeypatch.setattr(accumulate_cpu, "CHUNK_SIZE", 128)
     weights = np.float32(1 + np.arange(np.prod(beside)) % 3).reshape(beside)
-    labels, scores = rows(shape)
-    assert_both_ways_agree(
-        jaxauc.init(num_thresholds=4, **options), Inputs(labels, scores, weights, scores > 0.3)
-    )
+    (labels, scores), start = rows(shape), jaxauc.init(num_thresholds=4, **options)
+    mask = np.float32(scores > 0.3)
+    mask.flat[-40] = np.nan
+    keywords = {"mask": mask, "slices": np.int32(scores > 0.5) if "num_slices" in options else None}
+    expected = whole(start, labels, scores, weights, **keywords)
+    monkeypatch.setattr(chunks, "HOST_CHUNK", 128)
+    same(jaxauc.update(start, labels, scores, weights, **keywords), expected)
+    monkeypatch.setattr(chunks, "LOOP_CHUNK", 128)
+    with as_on("cpu"):
+        same(whole(start, labels, scores, weights, **keywords), expected)
+
+
+@pytest.mark.parametrize("options", [{"capacity": 900}, {"window": 300, "grouped": True}])
+def test_a_buffer_takes_chunks_in_order(monkeypatch, options):
+    monkeypatch.setattr(chunks, "HOST_CHUNK", 128)
+    batch, start = rows((7, 101)), jaxauc.init(**options)
+    groups = np.arange(7, dtype=np.int32) if "grouped" in options else None
+    same(jaxauc.update(start, *batch, groups=groups), whole(start, *batch, groups=groups))
 
 
 @pytest.mark.parametrize(
@@ -135,14 +125,37 @@ def test_scratch_memory_does_not_depend_on_the_shape(shape, beside):
 
 def test_a_batch_of_several_chunks():
     labels, scores = (x.reshape(2, 3, -1) for x in binormal(3_000_006))
-    state = jaxauc.update(jaxauc.init(), labels, scores)
-    pieces = zip(labels.reshape(6, -1), scores.reshape(6, -1), strict=True)
-    same(state, sum(jaxauc.update(jaxauc.init(), *piece) for piece in pieces))
+    state = whole(jaxauc.init(), labels, scores)
+    same(state, jaxauc.update(jaxauc.init(), labels, scores))
     close(jaxauc.totals(state), [labels.sum(), (~labels).sum(), 0], 0)
 
 
-def test_chunks_of_slices_and_soft_labels(monkeypatch):
-    monkeypatch.setattr(accumulate_cpu, "CHUNK_SIZE", 256)
-    labels, scores = rows((1001,))
-    inputs = Inputs(np.float32(labels / 2), scores, slices=np.arange(1001, dtype=np.int32) % 3)
-    assert_both_ways_agree(jaxauc.init(num_thresholds=4, num_slices=2, soft_labels=True), inputs)
+@pytest.mark.parametrize(
+    "start", [jaxauc.init, functools.partial(jaxauc.init, capacity=400_000), log_loss.init]
+)
+def test_host_batches_of_any_lengths_share_four_compilations(start):
+    lengths = [0, *np.int64(np.geomspace(1, 100_000, 30))]
+    labels, z = binormal(sum(lengths))
+    batches = zip(*(np.split(x, np.cumsum(lengths)) for x in (labels, sigmoid(z))), strict=True)
+    first = state = start()
+    with compilations() as names:
+        for batch in batches:
+            state = jaxauc.update(state, *batch)
+    assert names.count("jit(update)") <= 4 and len(names) <= 5
+    close(jaxauc.totals(state), [labels.sum(), (~labels).sum(), 0], 0)
+    close(jaxauc.totals(first), 0, 0)
+
+
+def test_the_count_of_compilations_finds_one():
+    with compilations() as names:
+        jax.jit(lambda x: x + 1)(1)
+    assert names == ["jit(<lambda>)"]
+
+
+@pytest.mark.parametrize("start", [jaxauc.init, lambda: jaxauc.init(capacity=9), log_loss.init])
+@pytest.mark.parametrize("keywords", [{}, {"weights": S, "mask": S > 0.2}])
+def test_checkify_finds_no_bad_index(start, keywords):
+    checked = checkify.checkify(jaxauc.update, checkify.index_checks)
+    error, state = checked(start(), Y, S, **keywords)
+    assert error.get() is None
+    same(jaxauc.totals(state), jaxauc.totals(jaxauc.update(start(), Y, S, **keywords)))

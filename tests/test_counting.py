@@ -19,7 +19,6 @@ from support import (
 )
 
 import jaxauc
-from jaxauc._src.numerics import scatters
 from jaxauc._src.state.state import unpack
 
 grids = pytest.mark.parametrize("options", [{}, {"num_thresholds": 200}])
@@ -88,18 +87,6 @@ def test_ten_million_weights_on_three_scores():
     close(jaxauc.compute(state), pairwise_auc([0] * 3 + [1] * 3, np.tile([2, 5, 9], 2), counts))
     expected = [0.1 * labels.sum(), 0.1 * (~labels).sum(), 0]
     np.testing.assert_allclose(jaxauc.totals(state), expected, rtol=1e-6)
-
-
-@pytest.mark.parametrize("rows", [1, 1000, 3_000_000])
-def test_sums_for_platforms_without_float64(monkeypatch, rows):
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, default, **others: default(*x))
-    rng = np.random.default_rng(0)
-    slots = rng.integers(3, size=rows, dtype=np.int32)
-    weights = np.float32(
-        np.choose(slots, [0.1, 1e-20 * rng.random(rows), rng.lognormal(0, 5, rows)])
-    )
-    result = jax.jit(lambda *x: scatters.histogram([scatters.Entries(*x)], 4))(slots, weights)
-    np.testing.assert_allclose(result[0], np.bincount(slots, weights, 4), rtol=3e-7)
 
 
 @grids

@@ -15,10 +15,6 @@ from support import binormal, close, same, streamed
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.numerics import products
-from jaxauc._src.state import accumulate_tpu
-from jaxauc._src.state.state import repack, unpack
 
 pytestmark = pytest.mark.four_devices
 
@@ -284,22 +280,3 @@ def test_log_loss():
     ):
         expected = np.logaddexp(0, np.where(LABELS, -SCORES, SCORES).astype(float)).mean()
         close(log_loss.compute(jax.jit(evaluate)(*rows)), expected)
-
-
-@pytest.mark.parametrize("axis_name", [None, "x"])
-@pytest.mark.parametrize("weights", [None, 0.5])
-def test_the_tpus_way_takes_chunks_of_a_shard(monkeypatch, axis_name, weights):
-    monkeypatch.setattr(products, "CHUNK_SIZE", 2**11)
-    start = jaxauc.init(thresholds=[0, 1])
-
-    @jax.jit
-    @jax.shard_map(mesh=make_mesh(), in_specs=P("x"), out_specs=P())
-    def count(labels, scores):
-        sums = unpack(start)
-        inputs = Inputs(labels, scores, weights and jax.numpy.asarray(weights))
-        store = accumulate_tpu.add(sums.spec, sums.store, inputs, axis_name)
-        return repack(start, store if axis_name else jax.lax.psum(store, "x"))
-
-    rows = jax.device_put((LABELS, SCORES), NamedSharding(make_mesh(), P("x")))
-    expected = streamed(LABELS, SCORES, weights, thresholds=[0, 1])
-    same(*jax.device_get((count(*rows), expected)))

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer, filling
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
-from jaxauc._src.inputs import options
+from jaxauc._src.inputs import chunks, options, shapes
 from jaxauc._src.inputs.conversion import as_ids, for_device, inputs_of
 from jaxauc._src.inputs.options import Resolution, Task
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.numerics.dispatch import narrow
-from jaxauc._src.state import formats, verbs
+from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced, narrow
+from jaxauc._src.state import decay as decaying
+from jaxauc._src.state import formats
 from jaxauc._src.state import state as pytree
+from jaxauc._src.state import update as updating
 from jaxauc._src.state.state import State, require_state
 
 Stream = TypeVar("Stream", State, Buffer)
@@ -136,13 +138,30 @@ def update(
       >>> print(jaxauc.compute(state))
       0.75
     """
-    arrays = labels, scores, weights, mask, slices
-    if isinstance(state, Buffer):
-        ids = None if groups is None else narrow(as_ids("groups", groups))
-        return filling.update(state, inputs_of(for_device, *arrays), ids, axis_name=axis_name)
+    _module_of(state)
+    inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
     if groups is not None:
+        inputs = inputs._replace(groups=narrow(as_ids("groups", groups)))
+    if isinstance(state, Buffer):
+        add, sharding, task = filling.update, filling.sharding_of, buffer.unpack(state)[0].task
+        least = 0
+    elif groups is None:
+        add, sharding, spec = updating.update, pytree.sharding_of, pytree.unpack(state).spec
+        task, least = spec.task, updating.least_chunk(spec, inputs)
+    else:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
-    return verbs.update(require_state(state), inputs_of(for_device, *arrays), axis_name=axis_name)
+    # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
+    # Under `jit` even the copy of a concrete state is traced, and the batch stays whole.
+    if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(state)):
+        for chunk in chunks.on_host(shapes.align(task, inputs), max(chunks.HOST_CHUNK, least)):
+            copy = compiled_once(add, sharding, donate=True)(copy, chunk)
+        return copy
+    return compiled_once(add, sharding)(state, inputs, axis_name=axis_name)
+
+
+@jax.jit
+def _copy(state: Stream) -> Stream:
+    return jax.tree.map(jnp.copy, state)
 
 
 def decay(state: State, factor: ArrayLike) -> State:
@@ -161,7 +180,7 @@ def decay(state: State, factor: ArrayLike) -> State:
     """
     if isinstance(state, Buffer):
         raise TypeError("A buffer cannot decay. To forget old rows, use `init(window=...)`.")
-    return verbs.decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
+    return decaying.decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
 
 
 def reset(state: Stream) -> Stream:

@@ -1,21 +1,17 @@
 """The inputs and the contenders. A peer that is not installed is left out."""
 
 import functools
-import importlib.util
+import importlib
 import os
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import carrying
+from timing import carrying, installed
 
 import jaxauc
 
 os.environ["KERAS_BACKEND"] = "jax"
-
-
-def installed(package):
-    return importlib.util.find_spec(package) is not None
 
 
 def rows(*shape, kind="spread", prevalence=0.3):

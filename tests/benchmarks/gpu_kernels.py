@@ -133,7 +133,8 @@ def main():
     assert " scatter(" not in text, "log loss issues atomics"
 
     report("`compute`, 200 thresholds", jaxauc.compute, jaxauc.init(num_thresholds=200))
-    for name, reader in READERS.items():
+    report("`exact` and `compute`", lambda *x: jaxauc.compute(jaxauc.exact(*x)), ROWS, ROWS)
+    for name, reader in list(READERS.items())[:1] if os.environ.get("Q") else READERS.items():
         report(f"`{name}`", reader, state)
 
 

@@ -1,5 +1,6 @@
 """Times contenders in turns, so that a noisy machine slows them alike."""
 
+import importlib.util
 import statistics
 import time
 
@@ -9,6 +10,10 @@ ROUNDS = 15
 TURN_SECONDS = 0.04
 # A contender that takes longer than this for one call gets only three turns.
 SLOW_SECONDS = 1.0
+
+
+def installed(package):
+    return importlib.util.find_spec(package) is not None
 
 
 def _turn(step, calls):

@@ -19,9 +19,9 @@ from jaxauc._src.numerics.backends import (
     each_row,
     namespace,
     ratio,
-    sum_runs,
     two_sided_p_value,
 )
+from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.scans import number_runs, sum_before
 from jaxauc._src.tally import Interval
 

@@ -1,5 +1,6 @@
 """Puts rows into a buffer, from a batch or from other buffers."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,24 +16,18 @@ from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.numerics.backends import Array, as_float32
 from jaxauc._src.numerics.collectives import all_gather
-from jaxauc._src.numerics.dispatch import Function, compiled
+from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.scans import count_before
 
 
-def _compiled(function: Function) -> Function:
-    """`compiled`, for a function whose result has the sharding of its first argument."""
-
-    def out_spec(buffer: Buffer, *rest: Any, **options: Any) -> Any:
-        return jax.tree.map(lambda x: jax.typeof(x).sharding.spec, buffer)
-
-    return compiled(function, out_spec)
+def sharding_of(buffer: Buffer, *rest: Any, **options: Any) -> Any:
+    """The sharding of a function's first argument, which its result keeps."""
+    return jax.tree.map(lambda x: jax.typeof(x).sharding.spec, buffer)
 
 
-@_compiled
-def update(
-    buffer: Buffer, inputs: Inputs, groups: Array | None, *, axis_name: Hashable | None
-) -> Buffer:
-    spec, arrays = unpack(buffer)
+def update(buffer: Buffer, inputs: Inputs, *, axis_name: Hashable | None = None) -> Buffer:
+    """The buffer with a batch of traced arrays added, from every device along `axis_name`."""
+    (spec, arrays), groups = unpack(buffer), inputs.groups
     if spec.grouped != (groups is not None):
         raise ValueError(
             "A buffer from `init(grouped=True)` needs `groups=` in every update, and no other "
@@ -84,12 +79,23 @@ def _append(spec: BufferSpec, arrays: Arrays, rows: Arrays, present: jax.Array |
             header.head + jnp.minimum(count, spec.capacity - header.head),
         )
     place = place if present is None else jnp.where(present, place, spec.capacity)
-    written = {
-        field: arrays[field].at[place].set(values, mode="drop", wrap_negative_indices=False)
-        for field, values in rows.items()
-    }
+    written = {field: _write(arrays[field], place, values) for field, values in rows.items()}
     header = header._replace(writers=jnp.maximum(header.writers, count.clip(0, 1)), head=head)
     return written | {"header": jnp.stack(_having_seen(header, 0, count))}
+
+
+def _write(stored: jax.Array, place: Array, rows: jax.Array) -> jax.Array:
+    """Writes each row whose place is inside `stored`.
+
+    `checkify` takes any index out of range for an error. So the other rows repeat the first write,
+    or if there is none, write back what the last place already holds.
+    """
+    is_kept, last = place < len(stored), len(stored) - 1
+    first = jnp.append(is_kept, True).argmax()
+    spare_place = jnp.append(place, np.int32(last))[first]
+    spare_row = jnp.concatenate([rows, stored[last:]])[first]
+    rows = jnp.where(is_kept.reshape(-1, *[1] * (rows.ndim - 1)), rows, spare_row[None])
+    return stored.at[jnp.where(is_kept, place, spare_place)].set(rows, mode="promise_in_bounds")
 
 
 def _having_seen(header: Header, high: Array | int, low: Array) -> Header:
@@ -120,7 +126,7 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
     return joined | {"header": jnp.stack(header)}
 
 
-@_compiled
+@functools.partial(compiled, out_spec=sharding_of)
 def add(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
     (spec, first), (other, second) = unpack(a), unpack(b)
     _require_mergeable(spec, in_order)

@@ -16,8 +16,8 @@ from jaxauc._src.numerics.backends import (
     comparable,
     namespace,
     ratio,
-    sum_runs,
 )
+from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.scans import number_runs, running_max, starts_of_runs, sum_before
 from jaxauc._src.numerics.statistics import mean_of_defined
 

@@ -21,9 +21,9 @@ from jaxauc._src.numerics.backends import (
     ordinal,
     ratio,
     sort_pairs,
-    sum_runs,
 )
-from jaxauc._src.numerics.scans import number_runs, starts_of_runs
+from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.scans import count_before, number_runs, running_max, starts_of_runs
 
 
 def sortable(scores: Array) -> Array:
@@ -46,9 +46,8 @@ def by_score(
     """The bins of each label, from arrays of shape `(labels, rows)`."""
     chex.assert_equal_shape([scores, positive, valid])
     if isinstance(scores, jax.Array):
-        amounts = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
-        bins = jax.vmap(_on_device)(scores, positive, amounts)
-        return bins._replace(row_weights=None) if weights is None or not with_row_weights else bins
+        bins = jax.vmap(_on_device)(scores, positive, valid, weights)
+        return bins if with_row_weights else bins._replace(row_weights=None)
 
     each = []
     for label, keep in enumerate(valid):
@@ -200,23 +199,35 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
     return scores, positive
 
 
-def _on_device(scores: jax.Array, positive: jax.Array, weights: jax.Array) -> Bins:
-    """Rows of weight 0 are absent. The last score repeats, so that the length is static."""
+def _on_device(
+    scores: jax.Array, positive: jax.Array, valid: Array, weights: jax.Array | None
+) -> Bins:
+    """A bin for each row, so that the length is static. The last row of a tie holds its mass."""
+    top = _top(scores.dtype)
     if scores.shape == (0,):
         empty = jnp.zeros(1, jnp.float32)
-        return Bins(jnp.full(1, _top(scores.dtype)), empty, empty, (empty, empty))
-    present = weights > 0
-    keys = _descending_keys(jnp.where(present, scores, 0))
-    keys = jnp.where(present, keys, keys.max(where=present, initial=keys.min()))
-    keys, signed = sort_pairs(keys, jnp.where(positive, weights, -weights))
+        return Bins(jnp.full(1, top), empty, empty, None if weights is None else (empty, empty))
+    amounts = jnp.where(valid, np.float32(1) if weights is None else weights, 0)
+    # Absent rows join the lowest score, where they add nothing.
+    keys = _descending_keys(jnp.where(amounts > 0, scores, 0))
+    keys = jnp.where(amounts > 0, keys, keys.max(where=amounts > 0, initial=keys.min()))
+    keys, signed = sort_pairs(keys, jnp.where(positive, amounts, -amounts))
+    scores = jnp.pad(_scores_of(keys, scores.dtype), (1, 0), constant_values=top)
+    starts = starts_of_runs(keys)
 
-    run = number_runs(keys)
-    distinct = jnp.broadcast_to(keys[-1], keys.shape).at[run].set(keys, indices_are_sorted=True)
-    distinct = jnp.pad(
-        _scores_of(distinct, scores.dtype), (1, 0), constant_values=_top(scores.dtype)
-    )
-    by_class = jnp.maximum(signed, 0), jnp.maximum(-signed, 0)
-    return _weighted_bins(distinct, by_class, lambda x: jnp.pad(sum_runs(run, x), (1, 0)))
+    def at_ends(sums: Array) -> jax.Array:
+        return jnp.pad(jnp.where(jnp.roll(starts, -1), sums, 0), (1, 0))
+
+    def count(flags: jax.Array) -> jax.Array:
+        """Counts are differences of a running count, which is exact and needs no scatter."""
+        before = count_before(flags)
+        in_run = before + flags.astype(jnp.int32) - running_max(jnp.where(starts, before, 0))
+        return at_ends(in_run.astype(jnp.float32))
+
+    if weights is None:
+        return Bins(scores, count(signed > 0), count(signed < 0))
+    run, by_class = number_runs(keys), (jnp.maximum(signed, 0), jnp.maximum(-signed, 0))
+    return _weighted_bins(scores, by_class, lambda x: at_ends(sum_runs(run, x)[run]))
 
 
 def _descending_keys(scores: jax.Array) -> Any:

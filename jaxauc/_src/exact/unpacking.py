@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
@@ -34,7 +33,7 @@ class Rows(NamedTuple):
 def why_incomplete(buffer: Buffer) -> str:
     """Why a concrete buffer does not hold its rows, or nothing."""
     spec, arrays = unpack(buffer)
-    writers, high, low, _ = map(int, jax.device_get(arrays["header"]))
+    writers, high, low, _ = map(int, dispatch.to_host(arrays["header"]))
     if writers > 1:
         return (
             "buffers were added up, as by `psum`, which garbles their rows (give `update` an "
@@ -110,7 +109,7 @@ def rows(buffer: Buffer) -> Rows:
             f"Expected a Buffer; got {type(buffer).__name__}. Only `init(capacity=...)` and "
             "`init(window=...)` keep rows."
         )
-    if dispatch.can_fetch(buffer) and (cause := why_incomplete(buffer)):
+    if not dispatch.is_traced(buffer) and (cause := why_incomplete(buffer)):
         raise ValueError(f"The rows cannot be given back: {cause}.")
     return dispatch.host_first(_rows, buffer)
 

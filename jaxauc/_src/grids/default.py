@@ -11,13 +11,13 @@ from math import inf
 from typing import ClassVar
 
 import numpy as np
+from jax import lax
 
 from jaxauc._src.grids import division
 from jaxauc._src.grids.cells import Digit
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import Key
 from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
-from jaxauc._src.numerics.kernels import own_kernel
 from jaxauc._src.tally import Split, Tally
 
 
@@ -45,7 +45,7 @@ class DefaultGrid(Grid):
         mixed = number.astype(np.uint32) * np.uint32(0x9E3779B1)
         sign = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B) >> 31
         # Both are worked out once, in one word, and not again for each table.
-        word = own_kernel(self.key(number).astype(np.uint32) << 1 | sign)
+        word = lax.optimization_barrier(self.key(number).astype(np.uint32) << 1 | sign)
         key, sign = word >> 1, word & 1
         return (
             (key >> self.key.low_bits) + sign * self.key.num_bins,

@@ -48,12 +48,15 @@ class Batch(NamedTuple):
         return self._replace(faults={**self.faults, cause: fault})
 
     def with_hard_labels(self) -> "Batch":
-        """Makes each row of soft labels a negative and a positive, along a new first axis."""
+        """Makes each row of soft labels a negative and a positive, along a new axis."""
         if self.share is None:
             return self
-        shape = (2, *self.scores.shape)
-        twice = functools.partial(jnp.broadcast_to, shape=shape)
-        positive = lax.broadcasted_iota(np.int32, shape, 0) == 1
+        shape = (*self.scores.shape[:-1], 2, self.scores.shape[-1])
+
+        def twice(x: Array) -> Array:
+            return jnp.broadcast_to(x[..., None, :], shape)
+
+        positive = lax.broadcasted_iota(np.int32, shape, len(shape) - 2) == 1
         share = jnp.where(positive, twice(self.share), 1 - twice(self.share))
         # An invalid row is counted once, as a negative.
         present = jnp.where(twice(self.invalid()), ~positive, share > 0)

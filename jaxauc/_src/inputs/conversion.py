@@ -68,6 +68,7 @@ class Inputs(NamedTuple):
     weights: Array | None = None
     mask: Array | None = None
     slices: Array | None = None
+    groups: Array | None = None
 
 
 def inputs_of(

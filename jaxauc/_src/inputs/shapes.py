@@ -4,9 +4,8 @@ import math
 
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.kernels import is_known
-from jaxauc._src.numerics.scatters import MAX_ROWS
+from jaxauc._src.numerics.backends import Array, is_static, namespace
+from jaxauc._src.numerics.entries import MAX_ROWS
 
 
 def align(task: Task, inputs: Inputs) -> Inputs:
@@ -23,9 +22,11 @@ def align(task: Task, inputs: Inputs) -> Inputs:
             f"takes it; got {'no slices' if inputs.slices is None else 'slices'} for "
             f"num_slices={task.num_slices}."
         )
-    if inputs.slices is None:
-        return Inputs(labels, scores, weights, mask)
-    return Inputs(labels, scores, weights, mask, _ids("slices", inputs.slices, task, scores.shape))
+    slices, groups = (
+        None if ids is None else _ids(name, ids, task, scores.shape)
+        for name, ids in (("slices", inputs.slices), ("groups", inputs.groups))
+    )
+    return Inputs(labels, scores, weights, mask, slices, groups)
 
 
 def count_rows(aligned: Array) -> int:
@@ -33,7 +34,7 @@ def count_rows(aligned: Array) -> int:
 
 
 def check_rows(num_rows: int) -> None:
-    if is_known(num_rows) and num_rows > MAX_ROWS:
+    if is_static(num_rows) and num_rows > MAX_ROWS:
         raise ValueError(f"One batch holds at most 2**30 rows; got {num_rows:,}. Split the batch.")
 
 

@@ -17,8 +17,6 @@ import numpy as np
 from jax import lax
 from jax.scipy import special
 
-from jaxauc._src.numerics import kernels, scatters
-
 Array: TypeAlias = jax.Array | np.ndarray
 # Whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
 ArrayLike: TypeAlias = Any
@@ -34,6 +32,22 @@ def namespace(*arrays: object) -> ModuleType:
         if not isinstance(array, _NUMPY) and isinstance(array, jax.Array):
             return jnp
     return np
+
+
+def is_static(size: int) -> bool:
+    """Whether a size is a number. Under `jax.export` it can be a symbol, which has no order."""
+    return not jax.export.is_symbolic_dim(size)
+
+
+def _accurate(on_host: np.ufunc, on_device: Callable[..., jax.Array]) -> Callable[[Array], Array]:
+    """A function that asks for full accuracy. A TPU's default logarithm can be 4,000 ULPs off."""
+    on_device = functools.partial(on_device, accuracy=lax.AccuracyMode.HIGHEST)
+    return lambda x: on_device(x) if isinstance(x, jax.Array) else on_host(x)
+
+
+exp = _accurate(np.exp, lax.exp)
+log = _accurate(np.log, lax.log)
+log1p = _accurate(np.log1p, lax.log1p)
 
 
 def widest_float(like: Array) -> Any:
@@ -53,7 +67,7 @@ def prefers_cumsum(x: Array) -> bool:
     """Whether a plain running sum, in the widest float, is the quickest or the only way."""
     if isinstance(x, np.ndarray):
         return x.size < 2**13
-    return not kernels.is_known(x.shape[-1])
+    return not is_static(x.shape[-1])
 
 
 def may_be_true(flags: Array | bool) -> bool:
@@ -93,11 +107,7 @@ def ratio(part: Array, whole: Array) -> Array:
 
 def weighted_sum(weights: Array, values: Array) -> Array:
     """`Σ weights * values` along the last axis."""
-    products = weights * values
-    if isinstance(products, jax.Array):
-        # On a CPU, JAX 0.10 takes ten times as long over a sum that is fused with its products.
-        products = kernels.own_kernel(products)
-    return products.sum(-1)
+    return (weights * values).sum(-1)
 
 
 def matmul(x: Array, matrix: Array) -> Array:
@@ -233,14 +243,6 @@ def ascending_order(keys: Array) -> Array:
 def opaque(constants: Any, like: Array) -> Any:
     """Hides constants from the compiler, which would spend seconds on folding what is read."""
     return lax.optimization_barrier(constants) if isinstance(like, jax.Array) else constants
-
-
-def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:
-    """The weight in each numbered run. Zeros pad it to `size`, or on a device to the rows."""
-    if isinstance(run, np.ndarray):
-        return np.bincount(run, weights, size or 0).astype(np.float64, copy=False)
-    entries = scatters.Entries(run, jnp.asarray(weights))
-    return scatters.histogram([entries], size or run.shape[0])[0]
 
 
 def normal_quantile(tail: Array, like: Array) -> Array:

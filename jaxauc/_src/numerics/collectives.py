@@ -5,6 +5,7 @@ behind `psum` does not.
 """
 
 import functools
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,15 +13,44 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core.primitives import psum_p
+from jax.sharding import AbstractMesh
 
-from jaxauc._src.numerics.dispatch import may_be_sharded
-from jaxauc._src.numerics.scatters import Entries, scatter_add
+from jaxauc._src.numerics.entries import Entries, scatter_add
+
+
+def meshes(tree: object) -> list[AbstractMesh]:
+    """The meshes that the types of traced arrays name, and then the ambient one."""
+    named = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree)]
+    return [*named, jax.sharding.get_abstract_mesh()]
+
+
+def manual_axes() -> tuple[Hashable, ...]:
+    """The axes of the `shard_map` or `pmap` inside which this is being traced."""
+    return jax.sharding.get_abstract_mesh().manual_axes
+
+
+def num_shards(tree: object) -> int:
+    """The most devices over which the compiler may split traced arrays."""
+    return max(
+        math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)
+        for mesh in meshes(tree)
+    )
+
+
+def is_on_a_mesh(tree: object) -> bool:
+    """Whether traced arrays may be split over devices, by the compiler or by hand."""
+    return num_shards(tree) > 1 or bool(manual_axes())
+
+
+def axis_size(axis_name: Hashable | None) -> int:
+    """The number of devices along the axes, which is 1 if there are none."""
+    return 1 if axis_name is None else lax.axis_size(axis_name)
 
 
 def psum(tree: Any, axis_name: Hashable | None) -> Any:
     """The sum over the axes, if there are any."""
     names = _names(axis_name)
-    of_mesh = tuple(name for name in names if name in _manual_axes())
+    of_mesh = tuple(name for name in names if name in manual_axes())
     if of_vmap := tuple(name for name in names if name not in of_mesh):
         # The `where` changes no value. It gives back the mesh axes over which `x` varies.
         tree = jax.tree.map(lambda x: jnp.where(True, _untyped_psum(x, of_vmap), x), tree)
@@ -33,9 +63,9 @@ def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool
     With `by_sum` it is an all-reduce, which `vmap` and any mesh can do.
     """
     for name in reversed(_names(axis_name)):
-        if by_sum or (_manual_axes() and name not in _manual_axes()):
+        if by_sum or (manual_axes() and name not in manual_axes()):
             tree = jax.tree.map(functools.partial(_gather_by_sum, name=name, axis=axis), tree)
-        elif _manual_axes():
+        elif manual_axes():
             tree = lax.all_gather(tree, name, axis=axis, tiled=True, to="invarying")
         else:
             tree = lax.all_gather(tree, name, axis=axis, tiled=True)
@@ -44,11 +74,10 @@ def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool
 
 def replicated(x: jax.Array) -> jax.Array:
     """`x`, flat and whole on every device. The compiler makes an all-reduce of such a scatter."""
-    if not may_be_sharded(x):
+    if num_shards(x) == 1:
         return x.ravel()
-    return scatter_add(
-        jnp.zeros(x.size, x.dtype), [Entries(jnp.arange(x.size).reshape(x.shape), x)]
-    )
+    places = jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape)
+    return scatter_add(jnp.zeros(x.size, x.dtype), Entries((places,), x))
 
 
 def _gather_by_sum(x: jax.Array, name: Hashable, axis: int) -> jax.Array:
@@ -69,7 +98,3 @@ def _names(axis_name: Hashable | None) -> tuple[Hashable, ...]:
     if axis_name is None:
         return ()
     return axis_name if isinstance(axis_name, tuple) else (axis_name,)
-
-
-def _manual_axes() -> tuple[Hashable, ...]:
-    return jax.sharding.get_abstract_mesh().manual_axes

@@ -14,9 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.experimental import multihost_utils
+from jax.sharding import PartitionSpec
 
 from jaxauc._src.numerics.backends import Array, namespace
+from jaxauc._src.numerics.collectives import manual_axes, meshes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -27,45 +29,26 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def can_fetch(tree: object) -> bool:
-    """Whether this process can read the values now: none is traced, or only on another host."""
-    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
-    return not is_traced(arrays) and all(
-        x.is_fully_addressable or x.is_fully_replicated for x in arrays
-    )
-
-
 def is_on_host(tree: object) -> bool:
     return namespace(*jax.tree.leaves(tree)) is np
 
 
 def to_host(tree: Any) -> Any:
-    return tree if is_on_host(tree) else jax.device_get(tree)
+    """Turns JAX arrays into NumPy's. Where one is split over hosts, every host must call this."""
+    if is_on_host(tree):
+        return tree
+    gather = functools.partial(multihost_utils.process_allgather, tiled=True)
+    return jax.device_get(jax.tree.map(lambda x: gather(x) if spans_hosts(x) else x, tree))
+
+
+def spans_hosts(x: object) -> bool:
+    """Whether part of a concrete array is only on another host."""
+    return isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated)
 
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
     return tree if is_traced(tree) else jax.device_put(tree)
-
-
-def meshes(tree: object) -> list[AbstractMesh]:
-    """The meshes that the types of traced arrays name, and then the ambient one."""
-    named = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree)]
-    return [*named, jax.sharding.get_abstract_mesh()]
-
-
-def may_be_sharded(tree: object) -> bool:
-    """Whether traced arrays are on a mesh over which the compiler may split them."""
-    return any(
-        size > 1 and name not in mesh.manual_axes
-        for mesh in meshes(tree)
-        for name, size in mesh.shape.items()
-    )
-
-
-def under_manual_axes() -> bool:
-    """Whether this is being traced inside `shard_map` or `pmap`."""
-    return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
 def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
@@ -97,17 +80,20 @@ def if_needed(
     if not is_traced(is_needed):
         return always_right() if to_host(is_needed).any() else shortcut()
     # Inside `shard_map`, JAX cannot `vmap` a `cond`.
-    if under_manual_axes():
+    if manual_axes():
         return always_right()
     return jax.lax.cond(is_needed.any(), always_right, shortcut)
 
 
-def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> Function:
+def compiled(
+    function: Function, out_spec: Callable[..., Any] | None = None, *, donate: bool = False
+) -> Function:
     """Compiles `function`. Positional arguments are traced, and keyword-only ones are static.
 
     No gradient flows through it. On a mesh with Explicit axes, where a scatter or a sort of a
     sharded array would raise, the compiler chooses the sharding inside. The result there is
-    replicated, or sharded as `out_spec` says when it is given the same arguments.
+    replicated, or sharded as `out_spec` says when it is given the same arguments. With `donate`,
+    the result takes over the memory of the first argument.
     """
     parameters = inspect.signature(function).parameters.values()
     static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -124,7 +110,7 @@ def compiled(function: Function, out_spec: Callable[..., Any] | None = None) -> 
             automatic = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=spec)
             return automatic(*arguments)
 
-    return cast(Function, jax.jit(traced, static_argnames=static))
+    return cast(Function, jax.jit(traced, static_argnames=static, donate_argnums=(0,) * donate))
 
 
 # For functions that are compiled where they are called, and not where they are defined.
@@ -134,9 +120,9 @@ compiled_once = functools.cache(compiled)
 def host_first(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Calls a function that serves NumPy and JAX: on the host if it can, and else `compiled`."""
     if not is_on_host(arguments):
-        if not can_fetch(arguments):
+        if is_traced(arguments):
             return compiled_once(function)(*jax.tree.map(narrow, arguments), **options)
-        arguments = jax.device_get(arguments)
+        arguments = to_host(arguments)
     with np.errstate(all="ignore"):
         return function(*arguments, **options)
 

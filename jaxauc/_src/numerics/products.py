@@ -1,85 +1,123 @@
-"""Histograms with no scatter or gather, for hardware on which those are serial.
+"""The histogram for a TPU, which has no float64 and takes a scatter one entry at a time.
 
-A row's index is split into a high and a low half. The product of their one-hot codes, summed over
-the rows, is the histogram. Small whole numbers in bfloat16 are summed exactly in float32.
+A place is split into a row and a column of a square table. The product of their one-hot codes,
+summed over the entries, is the histogram. The product is of int8 and the sum is int32, so counts
+are exact. Weights are cut into digits, and each digit is counted in the same way.
 """
 
-import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxauc._src.numerics import chunks, limbs, scatters
+from jaxauc._src.numerics import collectives, limbs
+from jaxauc._src.numerics.backends import is_static
+from jaxauc._src.numerics.entries import MAX_ROWS, Entries, scatter_add
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import Entries
 
-# A table of up to this many places is compared with each row, with no product.
-_SMALL = 512
-_LOW_BITS = 8
-# A bfloat16 holds every digit of this many bits, and a float32 the sum of this many rows of them.
-_DIGIT_BITS, _MOST_ROWS = 8, 2**14
-# The one-hot codes of a chunk have about this many entries, if the compiler writes them out.
-CHUNK_SIZE = 2**24
-_product = functools.partial(jnp.einsum, precision="default")
+# A product costs each entry one multiplication for every place in the table. A TPU v4 does about
+# twice this many in the 15 ns that it takes to scatter an entry.
+_LARGEST_TABLE = 2**20
+# The compiler may write the one-hot codes to memory, so a device gets no more than this many.
+_MOST_CODES = 2**30
 
 
-def histogram(entries: Entries, size: int) -> Limbs:
-    """As `scatters.histogram`, with a table for each index of the last axis: `(columns, size)`."""
-    shape = entries.places.shape
-    code_size = size if size <= _SMALL else (size >> _LOW_BITS) + 2**_LOW_BITS
-    chunk_size = min(CHUNK_SIZE // code_size, _MOST_ROWS * shape[-1])
-    if entries.places.size <= chunk_size:
-        return _of_chunk(entries, size)
+def histogram(entries: Entries, size: int) -> jax.Array | Limbs:
+    """The sum at each place: of counts as int32, or of weights as limbs."""
+    places, amounts = entries.stacked()
+    devices = collectives.num_shards(places) if entries.amounts.ndim > 1 else 1
+    pays = is_static(places.size) and size <= _LARGEST_TABLE
+    pays = pays and places.size * 2 * _side(size) <= _MOST_CODES * devices
+    method = _Product if pays else _Scatter
 
-    def add(sums: Limbs, chunk: Entries) -> Limbs:
-        return limbs.add(sums, _of_chunk(chunk, size))
+    def of_block(places: jax.Array, amounts: jax.Array) -> jax.Array | Limbs:
+        how = method(places, size)
+        return how.add_up(amounts) if entries.are_counts else _in_digits(how, amounts)
 
-    # Made from the batch, so that inside `shard_map` they vary as it does.
-    zeros = jnp.zeros_like(
-        entries.places + entries.amounts.astype(jnp.int32), jnp.float32, (shape[-1], size)
-    )
-    return chunks.fold(add, (zeros, zeros), entries, shape, chunk_size)
-
-
-def _of_chunk(entries: Entries, size: int) -> Limbs:
-    places, amounts = entries
-    rows = tuple(range(places.ndim - 1))
-    if size <= _SMALL:
-        hot = _one_hot(places, size, jnp.bool)
-
-        def add_up(values: jax.Array) -> jax.Array:
-            return jnp.where(hot, values[..., None], 0).sum(rows, values.dtype)
-
-        def look_up(table: jax.Array) -> jax.Array:
-            return jnp.where(hot, jnp.expand_dims(table, rows), 0).sum(-1)
-    else:
-        high = _one_hot(places >> _LOW_BITS, -(-size >> _LOW_BITS), jnp.float32)
-        low = _one_hot(places & (2**_LOW_BITS - 1), 2**_LOW_BITS, jnp.float32)
-
-        def add_up(values: jax.Array) -> jax.Array:
-            table = _product("...ch,...cl->chl", high * _rounded(values)[..., None], low)
-            return lax.collapse(table, 1)[:, :size].astype(values.dtype)
-
-        def look_up(table: jax.Array) -> jax.Array:
-            table = jnp.pad(_rounded(table), [(0, 0), (0, -size % 2**_LOW_BITS)])
-            square = table.reshape(len(table), -1, 2**_LOW_BITS)
-            found = _product("...ch,chl->...cl", high, square)
-            return (found * low).sum(-1)
-
-    if amounts.dtype == jnp.int32:
-        return limbs.from_int32(add_up(amounts))
-    # A rough first sum sets the scale of each place's digits, so that a light place keeps its own.
-    scale = scatters.power_of_two(1.01 * add_up(amounts))
-    num_rows = places.size // places.shape[-1]
-    return scatters.in_digits(add_up, amounts, look_up(scale), scale, num_rows, _DIGIT_BITS)
+    # Each device finishes the table of its own block of rows, so that it sends only that table.
+    blocks = math.gcd(places.shape[0], devices) if is_static(places.shape[0]) else 1
+    split = (x.reshape(blocks, x.shape[0] // blocks, *x.shape[1:]) for x in (places, amounts))
+    return jax.tree.map(lambda tables: tables.sum(0, tables.dtype), jax.vmap(of_block)(*split))
 
 
-def _rounded(x: jax.Array) -> jax.Array:
-    """As a TPU rounds the operands of a product, to bfloat16, so that every platform agrees."""
-    return lax.reduce_precision(x.astype(jnp.float32), exponent_bits=8, mantissa_bits=7)
+def _side(size: int) -> int:
+    """The side of the smallest square that holds a table."""
+    return math.isqrt(max(size - 1, 0)) + 1
 
 
-def _one_hot(index: jax.Array, size: int, dtype: jax.typing.DTypeLike) -> jax.Array:
-    number = lax.broadcasted_iota(index.dtype, (*index.shape, size), index.ndim)
-    return (index[..., None] == number).astype(dtype)
+class _Product(NamedTuple):
+    """Moves values between entries and their places by matrix products."""
+
+    places: jax.Array
+    size: int
+    digit_bits: int = 7  # An int8 holds every digit of this many bits.
+
+    def add_up(self, values: jax.Array) -> jax.Array:
+        """The sum at each place: exact for int32 digits, and to within 1% for floats."""
+        narrow = values.astype(jnp.int8 if values.dtype == jnp.int32 else jnp.bfloat16)
+        row, column = self._codes(narrow.dtype)
+        square = jnp.tensordot(
+            row * narrow[..., None],
+            column,
+            (tuple(range(values.ndim)),) * 2,
+            precision="default",
+            preferred_element_type=values.dtype,
+        )
+        return square.ravel()[: self.size]
+
+    def look_up(self, table: jax.Array) -> jax.Array:
+        """Each entry's value in a table of powers of two, which no precision rounds."""
+        side, (row, column) = _side(self.size), self._codes(table.dtype)
+        square = jnp.pad(table, (0, side**2 - self.size)).reshape(side, side)
+        return (jnp.tensordot(row, square, 1, precision="default") * column).sum(-1)
+
+    def _codes(self, dtype: jax.typing.DTypeLike) -> list[jax.Array]:
+        side = _side(self.size)
+        numbers = lax.broadcasted_iota(jnp.int32, (*self.places.shape, side), self.places.ndim)
+        halves = (f(self.places, jnp.int32(side)) for f in (lax.div, lax.rem))
+        return [(half[..., None] == numbers).astype(dtype) for half in halves]
+
+
+class _Scatter(NamedTuple):
+    """The same by a scatter and a gather, where products do not pay."""
+
+    places: jax.Array
+    size: int
+    digit_bits: int = 23  # A float32 holds every digit of this many bits.
+
+    def add_up(self, values: jax.Array) -> jax.Array:
+        return scatter_add(jnp.zeros(self.size, values.dtype), Entries((self.places,), values))
+
+    def look_up(self, table: jax.Array) -> jax.Array:
+        return table.at[self.places].get(mode="clip")
+
+
+def _in_digits(method: _Product | _Scatter, weights: jax.Array) -> Limbs:
+    """Sums weights through exact int32 sums of their digits.
+
+    A rough first sum sets the scale of each place, so that a light place keeps its own precision.
+    Enough digits are kept that all the rest come to under 2**-24 of that scale.
+    """
+    carry_bits = max((weights.size if is_static(weights.size) else MAX_ROWS) - 1, 1).bit_length()
+    bits = min(max(30 - carry_bits, 1), method.digit_bits)
+    scale = _power_of_two_above(1.01 * method.add_up(weights))
+
+    def add_digit(rest: jax.Array, unit: jax.Array) -> tuple[jax.Array, Limbs]:
+        shifted = rest * 2.0**bits
+        digit = jnp.floor(shifted)
+        high, low = limbs.from_int32(method.add_up(digit.astype(jnp.int32)))
+        return shifted - digit, (high * unit, low * unit)
+
+    units = [2.0 ** -(bits + start) for start in range(0, 24 + carry_bits, bits)]
+    shares = weights / method.look_up(scale)
+    _, by_digit = lax.scan(add_digit, shares, jnp.array(units, jnp.float32), unroll=True)
+    rounded, remainder = limbs.total(by_digit, 0)
+    return rounded * scale, remainder * scale
+
+
+def _power_of_two_above(x: jax.Array) -> jax.Array:
+    """The least power of two that reaches `x`, within the normal floats. It scales exactly."""
+    bits = x.clip(2.0**-126, 2.0**126).view(jnp.int32)
+    return ((bits + 0x7FFFFF) & ~0x7FFFFF).view(jnp.float32)

@@ -9,12 +9,12 @@ from jax import lax
 
 from jaxauc._src.numerics.backends import (
     Array,
+    is_static,
     matmul,
     namespace,
     prefers_cumsum,
     widest_float,
 )
-from jaxauc._src.numerics.kernels import fusion_barrier, is_known
 
 _BLOCK, _SHORT = 16, 72
 _EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)
@@ -55,7 +55,7 @@ def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
 
 def count_before(flags: Array) -> Any:
     """How many of the flags before each one are set, as int32."""
-    if is_known(flags.size) and flags.size <= 2**24:
+    if is_static(flags.size) and flags.size <= 2**24:
         return sum_before(flags.astype(np.float32)).astype(np.int32)
     return flags.cumsum(dtype=np.int32) - flags.astype(np.int32)
 
@@ -69,15 +69,15 @@ def running_max(x: Array) -> Array:
     if isinstance(x, np.ndarray):
         return np.maximum.accumulate(x, axis=-1)
     *outer, length = x.shape
-    if not is_known(length) or length <= _BLOCK**2:
+    if not is_static(length) or length <= _BLOCK**2:
         return lax.cummax(x, x.ndim - 1)
     padded_length = length + -length % _BLOCK
     first = jnp.broadcast_to(x[..., :1], (*outer, _BLOCK))
-    padded = fusion_barrier(jnp.concatenate([first, x, first], -1))
+    padded = jnp.concatenate([first, x, first], -1)
     recent = functools.reduce(
         jnp.maximum, (padded[..., i + 1 :][..., :padded_length] for i in range(_BLOCK))
     )
-    blocks = fusion_barrier(recent).reshape(*outer, -1, _BLOCK)
+    blocks = recent.reshape(*outer, -1, _BLOCK)
     before = running_max(jnp.concatenate([x[..., :1], blocks[..., :-1, -1]], -1))
     return jnp.maximum(blocks, before[..., None]).reshape(*outer, padded_length)[..., :length]
 

@@ -14,6 +14,7 @@ from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.numerics.backends import (
     Array,
     ArrayLike,
+    log1p,
     may_be_true,
     namespace,
     ratio,
@@ -135,8 +136,7 @@ def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
 
 def log_growth(step: Array, start: Array) -> Array:
     """`log(1 + step / start)`, kept finite: where `start` is 0, its users multiply it by 0."""
-    xp = namespace(step)
-    return xp.log1p(xp.minimum(ratio(step, start), 1e30))
+    return log1p(ratio(step, start).clip(max=1e30))
 
 
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:

@@ -28,9 +28,9 @@ from jaxauc._src.numerics.backends import (
     ArrayLike,
     namespace,
     search_rows,
-    sum_runs,
     widest_float,
 )
+from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.scans import count_before, number_runs
 from jaxauc._src.readers import reading
 from jaxauc._src.tally import Interval
@@ -123,7 +123,7 @@ def bootstrap(
     # This call gives the cause, if the reader has no value for the rows as they are.
     value = reader(rows.whole)
     keys = jax.random.split(key, num_samples)
-    if dispatch.can_fetch((rows, keys, value)):
+    if not dispatch.is_traced((rows, keys, value)):
         samples = _on_host(reader, rows, keys, value)
     else:
         samples = dispatch.compiled_once(_on_device)(rows, keys, reader=reader)

@@ -13,12 +13,13 @@ from jaxauc._src.inputs import causes, options
 from jaxauc._src.numerics.backends import (
     Array,
     each_row,
+    exp,
     namespace,
     ratio,
     search,
-    sum_runs,
     widest_float,
 )
+from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import Line, in_line, take, with_ties_found
@@ -132,8 +133,8 @@ def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: i
 
 
 def _as_probability(scores: Array, from_logits: bool) -> Array:
-    xp, scores = namespace(scores), scores.astype(widest_float(scores))
-    return xp.exp(-xp.logaddexp(0, -scores)) if from_logits else scores.clip(0, 1)
+    scores = scores.astype(widest_float(scores))
+    return 1 / (1 + exp(-scores)) if from_logits else scores.clip(0, 1)
 
 
 class _Edges(NamedTuple):

@@ -78,8 +78,12 @@ def confusion(
     return reading.read(_at_thresholds, x, thresholds, certain=certain, cause="a threshold is NaN")
 
 
+def _at_every_cell(source: Source, tally: Tally) -> Confusion:
+    return points.at_every_cell(points.running_counts(in_line(source, tally)))
+
+
 def _everywhere(source: Source, tally: Tally) -> Estimated:
-    return Estimated(points.at_every_cell(in_line(source, tally)), crowding.of_pairs(source, tally))
+    return Estimated(_at_every_cell(source, tally), crowding.of_pairs(source, tally))
 
 
 def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated:
@@ -120,7 +124,7 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
 
 
 def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts = points.at_every_cell(in_line(source, tally))
+    counts = _at_every_cell(source, tally)
     curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
     return Estimated(RocCurve(*curve), crowding.of_pairs(source, tally))
 
@@ -141,7 +145,7 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
 
 
 def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
-    counts = points.at_every_cell(in_line(source, tally))
+    counts = _at_every_cell(source, tally)
     curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
     return Estimated(PrCurve(*curve), crowding.of_pairs(source, tally))
 

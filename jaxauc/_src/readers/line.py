@@ -15,6 +15,7 @@ from jaxauc._src.numerics.backends import (
     ascending_order,
     first_rows,
     from_ordinal,
+    look_up,
     namespace,
     ordinal,
     put,
@@ -54,7 +55,7 @@ class Line(Tally):
 
 def take(values: Any, index: Array) -> Array:
     """Each label's values at its own indices."""
-    return namespace(values).take_along_axis(values, index, 1)
+    return look_up(values[None], index)[0]
 
 
 def in_line(source: Source, tally: Tally) -> Line:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs.options import Average
-from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.backends import Array, log, log1p, namespace, ratio
 from jaxauc._src.readers.averaging import over_labels
 from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.spec import Sums
@@ -29,7 +29,7 @@ def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = Fals
     if normalized:
         # From the rarer class, since 1 less a small share would round.
         rare = ratio(xp.minimum(census.positives, census.negatives), weight)
-        entropy = -rare * xp.log(xp.where(rare > 0, rare, 1)) - (1 - rare) * xp.log1p(-rare)
+        entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
         loss, defined = ratio(loss, xp.where(rare > 0, entropy, 1)), rare > 0
     loss = xp.where(infinite, np.inf, loss)
     return over_labels(task, loss, defined, census.is_sound(), census.positives, average)

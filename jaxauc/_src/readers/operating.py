@@ -108,7 +108,10 @@ def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
 ) -> Estimated:
     line = in_line(source, tally)
-    best = functools.partial(_best_point, source, line, points.at_every_cell(line), goal=goal)
+    running = points.running_counts(line)
+    best = functools.partial(
+        _best_point, source, line, running, points.at_every_cell(running), goal=goal
+    )
     xp, shape = namespace(line.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
     if shape:
         limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
@@ -125,13 +128,19 @@ def _operating_points(
 
 
 def _best_point(
-    source: Source, line: Line, counts: Confusion, limits: dict[str, Array], *, goal: Goal | None
+    source: Source,
+    line: Line,
+    running: Confusion,
+    counts: Confusion,
+    limits: dict[str, Array],
+    *,
+    goal: Goal | None,
 ) -> tuple[Confusion, list[Array]]:
     """The best point for one value of each limit, and the cell in which each limit is crossed."""
     xp = namespace(line.positives)
     crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
     if line.digits:
-        inner = (_inside(source, line, index) for index in crossed)
+        inner = (_inside(source, line, running, index) for index in crossed)
         counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
 
     positives, negatives = line.totals
@@ -161,7 +170,7 @@ def _last_change(flags: Array) -> Array:
     return 1 + last_true(flags[:, 1:] != flags[:, :-1])[:, None]
 
 
-def _inside(source: Source, line: Line, index: Array) -> Confusion:
+def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Confusion:
     """Points through one cell of each label. Those of a tie are all at its own threshold."""
     xp = namespace(index)
     line = with_ties_found(line, put(xp.zeros_like(line.positives), index, 1), 1)
@@ -169,7 +178,7 @@ def _inside(source: Source, line: Line, index: Array) -> Confusion:
     steps = np.arange(_STEPS, dtype=np.float32)[None] / _STEPS
     inner = from_ordinal(high - (steps * (high - low + 1).astype(np.float32)).astype(np.int32))
     thresholds = xp.where(take(line.is_tie, index), take(line.thresholds, index), inner)
-    return points.at_thresholds(source, line, thresholds)
+    return points.at_thresholds(source, line, thresholds, running)
 
 
 @reading.public

@@ -19,7 +19,7 @@ from jaxauc._src.numerics.scans import monotone_cumsum, running_max
 from jaxauc._src.readers.line import Line, take
 from jaxauc._src.tally import Source
 
-# Up to this many thresholds, summing for each takes less time and memory than the whole curve.
+# Up to this many thresholds, summing for each takes less time and memory than running counts.
 _FEW = 4
 
 
@@ -95,25 +95,28 @@ class Confusion(NamedTuple):
         return _derived(_f1, self.tp, self.fp, self.fn)
 
 
-def at_every_cell(line: Line) -> Confusion:
-    """The counts at each cell's threshold, as `(labels, cells)`."""
-    (tp, fn), (fp, tn) = (_above_and_below(mass) for mass in (line.positives, line.negatives))
-    # Of the cells that share a threshold, the last has the count that the threshold gives.
-    xp, order = namespace(tp), comparable(line.thresholds)
-    is_last = xp.concatenate([order[:, :-1] != order[:, 1:], xp.ones_like(order[:, :1], bool)], 1)
-    from_the_end = running_max(xp.where(is_last[:, ::-1], xp.arange(order.shape[1])[None], 0))
-    passed = order.shape[1] - from_the_end[:, ::-1]
-    return Confusion(line.thresholds, *(take(count, passed) for count in (tp, fp, tn, fn)))
-
-
-def _above_and_below(mass: Array) -> tuple[Array, Array]:
-    """For each i from 0 to the number of cells, the mass of the first i cells and of the rest.
+def running_counts(line: Line) -> Confusion:
+    """For each i from 0 to the number of cells, the counts if the first i are predicted positive.
 
     The rest is summed from the bottom, since a difference of large totals would lose a small count.
     """
-    xp, mass = namespace(mass), mass.astype(widest_float(mass))
-    above, below = (xp.pad(monotone_cumsum(x), [(0, 0), (1, 0)]) for x in (mass, mass[:, ::-1]))
-    return above, below[:, ::-1]
+    xp, counts = namespace(line.positives), []
+    for mass in line.positives, line.negatives:
+        mass = mass.astype(widest_float(mass))
+        above, below = (xp.pad(monotone_cumsum(x), [(0, 0), (1, 0)]) for x in (mass, mass[:, ::-1]))
+        counts.append((above, below[:, ::-1]))
+    (tp, fn), (fp, tn) = counts
+    return Confusion(line.thresholds, tp, fp, tn, fn)
+
+
+def at_every_cell(running: Confusion) -> Confusion:
+    """The counts at each cell's threshold, as `(labels, cells)`, from the `running_counts`."""
+    # Of the cells that share a threshold, the last has the count that the threshold gives.
+    xp, order = namespace(running.tp), comparable(running.thresholds)
+    is_last = xp.concatenate([order[:, :-1] != order[:, 1:], xp.ones_like(order[:, :1], bool)], 1)
+    from_the_end = running_max(xp.where(is_last[:, ::-1], xp.arange(order.shape[1])[None], 0))
+    passed = order.shape[1] - from_the_end[:, ::-1]
+    return Confusion(running.thresholds, *(take(count, passed) for count in running[1:]))
 
 
 def count_above(descending: Array, values: Array, *, inclusive: bool) -> Array:
@@ -127,37 +130,39 @@ def cell_of(edges: Array, scores: Array) -> Array:
     return count_above(edges, scores, inclusive=False).clip(max=edges.shape[1] - 1)
 
 
-def at_thresholds(source: Source, line: Line, thresholds: Array) -> Confusion:
-    """The counts at any thresholds, as `(labels, n)`.
+def at_thresholds(
+    source: Source, line: Line, thresholds: Array, running: Confusion | None = None
+) -> Confusion:
+    """The counts at any thresholds, as `(labels, n)`. Pass the `running_counts` if they are known.
 
     Rows are spread evenly over a cell. A tie is taken to reach any threshold that it could equal.
     """
     xp, whole = namespace(thresholds), count_above(line.lowest, thresholds, inclusive=True)
-    if not line.digits:
+    if not line.digits and 0 < whole.shape[1] <= _FEW:
         (tp, fn), (fp, tn) = (_parted(mass, whole) for mass in (line.positives, line.negatives))
         return Confusion(thresholds, tp, fp, tn, fn)
+    running = running or running_counts(line)
+    if not line.digits:
+        return Confusion(thresholds, *(take(count, whole) for count in running[1:]))
 
     cut = whole.clip(max=line.lowest.shape[1] - 1)
     low, high, at = map(ordinal, (take(line.lowest, cut), take(line.highest, cut), thresholds))
     spread = ratio(*((high + 1 - x).astype(np.float32) for x in (at, low)))
     passed = xp.where((low < at) & (at <= high), xp.where(take(line.is_tie, cut), 1, spread), 0)
 
-    def divide(mass: Array) -> tuple[Array, Array]:
+    def divide(mass: Array, above: Array, below: Array) -> tuple[Array, Array]:
         part = passed * take(mass, cut)
         part = xp.where(source.are_whole(), part.round(), part)
-        above, below = _above_and_below(mass)
         rest = take(below, cut + 1) + (take(mass, cut) - part)
         return take(above, whole) + part, xp.where(whole == cut, rest, 0)
 
-    (tp, fn), (fp, tn) = divide(line.positives), divide(line.negatives)
+    tp, fn = divide(line.positives, running.tp, running.fn)
+    fp, tn = divide(line.negatives, running.fp, running.tn)
     return Confusion(thresholds, tp, fp, tn, fn)
 
 
 def _parted(mass: Array, num_cells: Array) -> tuple[Array, Array]:
     """The mass of the first `num_cells` cells, and that of the rest."""
-    if not 0 < num_cells.shape[1] <= _FEW:
-        above, below = _above_and_below(mass)
-        return take(above, num_cells), take(below, num_cells)
     xp = namespace(mass)
     is_above = xp.arange(mass.shape[1], dtype=np.int32)[None, None] < num_cells[..., None]
     masses = xp.broadcast_to(mass[:, None], is_above.shape)

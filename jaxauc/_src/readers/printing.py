@@ -36,7 +36,7 @@ def _contents(x: Readable) -> list[str]:
     if not leaves or not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
         # JAX puts shardings, axes and placeholders in a pytree, and prints it in its errors.
         return [" ".join(f"leaves={leaves}".split())]
-    if not dispatch.can_fetch(leaves):
+    if any(map(dispatch.spans_hosts, leaves)):
         return ["on several hosts"]
     # The last leaf is a limb of a state, the weights of a buffer, or the invalid counts.
     if stack := leaves[-1].shape[: -3 if isinstance(x, State) else -2]:

@@ -11,8 +11,10 @@ from jaxauc._src.grids.grid import Grid
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.entries import Entries
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout, SideSum
+from jaxauc._src.state.addend import Addend, amounts_of, sum_by_label, total_by_label
+from jaxauc._src.state.layout import SQUARES, TOTAL, WEIGHTS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Split, Tally
 
@@ -40,16 +42,19 @@ class AucSpec:
     def needs_unit_interval(self) -> bool:
         return self.grid.needs_unit_interval
 
-    def bins(self, batch: Batch) -> tuple[Array, ...]:
-        return self.grid.bins(jnp.asarray(batch.scores))
-
-    def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
-        if batch.weights is None:
-            return {}
-        # That leaves out the invalid rows too.
-        weights = jnp.where(amounts == 1, 0, amounts).clip(max=_HEAVIEST)
-        terms = [jnp.where(in_class, weights, 0) for in_class in (~batch.positive, batch.positive)]
-        return dict(zip(WEIGHTS + SQUARES, terms + [x**2 for x in terms], strict=True))
+    def addend(self, batch: Batch) -> Addend:
+        """What a batch adds to the tables and totals, and to each class's Σw and Σw²."""
+        layout, amounts = self.layout, amounts_of(batch)
+        places = layout.places(self.grid.bins(jnp.asarray(batch.scores)), batch)
+        sums = dict.fromkeys(TOTAL, total_by_label(layout, batch, amounts))
+        if batch.weights is not None:
+            # Skip rows of weight 1. Invalid rows add exactly 1, so they are skipped as well.
+            weights = jnp.where(amounts == 1, 0, amounts).clip(max=_HEAVIEST)
+            for side, in_class in enumerate([~batch.positive, batch.positive]):
+                of_class = jnp.where(in_class, weights, 0)
+                sums[WEIGHTS[side]] = sum_by_label(layout, batch, of_class)
+                sums[SQUARES[side]] = sum_by_label(layout, batch, of_class**2)
+        return Addend(layout, Entries(places, amounts), sums)
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)

@@ -69,12 +69,12 @@ class Layout:
     def causes(self) -> tuple[Cause, ...]:
         return V1_CAUSES if self.task.num_slices is None else (*V1_CAUSES, Cause.SLICE)
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         """The number of slots for each label and class."""
         return self._first_cause + len(self.causes) + 1
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int, int]:
         return self.num_labels, 2, self.width
 
@@ -142,28 +142,21 @@ class Layout:
 
     # Writing. A place is an index into the flattened array.
 
-    def slots_of(self, bins: tuple[Array, ...]) -> list[jax.Array]:
-        """The slot of each table's bins."""
-        return [jnp.add(b, start) for b, start in zip(bins, self._table_starts[:-1], strict=True)]
-
-    def route(self, slot: jax.Array, batch: Batch) -> jax.Array:
-        """Each row's place within its label: in its class, at its slot or else at its cause."""
-        chex.assert_type(slot, jnp.uint32)
-        for cause, fault in reversed(batch.faults.items()):
-            slot = jnp.where(fault, np.uint32(self._cause_slot(cause)), slot)
-        return slot + jnp.where(batch.positive, np.uint32(self.width), np.uint32(0))
-
     def problems(self, batch: Batch) -> jax.Array:
-        """For each score, its index along the first axis of the slots, as uint32."""
-        label = lax.broadcasted_iota(jnp.uint32, batch.scores.shape, batch.scores.ndim - 1)
-        if batch.slices is None:
-            return label
-        return batch.slices.astype(jnp.uint32) * self.task.size + label
+        """For each score, its index along the first axis of the slots."""
+        label = lax.broadcasted_iota(jnp.int32, batch.scores.shape, batch.scores.ndim - 1)
+        return label if batch.slices is None else batch.slices * self.task.size + label
 
-    def place(self, routed: jax.Array, batch: Batch, dtype: type = np.int32) -> jax.Array:
-        """The places of routed rows."""
-        chex.assert_scalar_in(self.size - 1, 0, int(np.iinfo(dtype).max))
-        return (self.problems(batch) * (2 * self.width) + routed).astype(dtype)
+    def places(self, bins: Sequence[Array], batch: Batch) -> tuple[jax.Array, ...]:
+        """Each row's place in each table: at its bin or, if the row is invalid, at its cause."""
+        cause_slot = jnp.zeros(batch.scores.shape, jnp.int32)
+        for cause, fault in reversed(batch.faults.items()):
+            cause_slot = jnp.where(fault, np.int32(self._cause_slot(cause)), cause_slot)
+        first = (2 * self.problems(batch) + batch.positive.astype(np.int32)) * self.width
+        return tuple(
+            first + jnp.where(cause_slot > 0, cause_slot, start + number.astype(np.int32))
+            for start, number in zip(self._table_starts[:-1], bins, strict=True)
+        )
 
     def slot_of_bin(self, side: int, number: int) -> SideSum:
         """A bin of the first table, for a batch that is summed and not scattered."""
@@ -177,17 +170,13 @@ class Layout:
         first = np.array([which.side * self.width + self._slot(which) for which in sums], np.int32)
         return np.arange(0, self.size, 2 * self.width, dtype=np.int32)[:, None] + first
 
-    def spread(self, sums: dict[SideSum, jax.Array]) -> Limbs:
-        """Limbs of the layout's shape that hold these counts or weights, and otherwise 0."""
-        place = lax.iota(jnp.int32, 2 * self.width).reshape(1, 2, self.width)
-        front = back = jnp.zeros(self.shape, jnp.float32)
+    def with_sums(self, table: Limbs, sums: dict[SideSum, jax.Array]) -> Limbs:
+        """Limbs of the layout's shape, with these counts or weights put in their slots."""
+        place, (front, back) = lax.iota(jnp.int32, 2 * self.width).reshape(1, 2, -1), table
         for first, values in zip(self.places_of(list(sums))[0], sums.values(), strict=True):
-            values = values[:, None, None]
+            values, is_here = values[:, None, None], place == first
             high, low = limbs.from_int32(values) if values.dtype == jnp.int32 else (values, 0)
-            front, back = (
-                jnp.where(place == first, high, front),
-                jnp.where(place == first, low, back),
-            )
+            front, back = jnp.where(is_here, high, front), jnp.where(is_here, low, back)
         return front, back
 
     def with_bad_call(self, slots: jax.Array, cause: Cause, is_bad: jax.Array) -> jax.Array:

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import jax
 
-from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Census
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
@@ -16,7 +15,7 @@ from jaxauc._src.state.layout import Layout, SideSum
 
 
 class Spec(Protocol):
-    """The settings of a state, and what they make of a batch."""
+    """The settings of a state."""
 
     @property
     def setting(self) -> str:
@@ -31,12 +30,6 @@ class Spec(Protocol):
     @property
     def needs_unit_interval(self) -> bool:
         """Whether a score outside [0, 1] is invalid."""
-
-    def bins(self, batch: Batch) -> tuple[Array, ...]:
-        """For each table, the bin of each row, as uint32."""
-
-    def side_terms(self, batch: Batch, amounts: jax.Array) -> dict[SideSum, jax.Array]:
-        """What each row adds to each side sum, given what it adds to its bins."""
 
     def read(self, store: Limbs) -> "Sums": ...
 

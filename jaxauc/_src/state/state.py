@@ -78,7 +78,7 @@ def repack(state: State, store: Limbs) -> State:
     return State(dict.fromkeys(state.counts, store))
 
 
-def _sharding(*arguments: Any, axis: int | None = None, **options: Any) -> PartitionSpec:
+def sharding_of(*arguments: Any, axis: int | None = None, **options: Any) -> PartitionSpec:
     """That of the first state that is sharded, less any `axis` that is summed away."""
     states = [x for x in arguments if isinstance(x, State)]
     specs = [list(jax.typeof(limb).sharding.spec) for limb in jax.tree.leaves(states)]
@@ -88,7 +88,7 @@ def _sharding(*arguments: Any, axis: int | None = None, **options: Any) -> Parti
 
 def compiled_verb(function: Function) -> Function:
     """`compiled`, for a function from states to a state that keeps their sharding."""
-    return compiled(function, out_spec=_sharding)
+    return compiled(function, out_spec=sharding_of)
 
 
 @functools.partial(jax.jit, static_argnames="name")

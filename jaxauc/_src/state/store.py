@@ -7,22 +7,24 @@ remainders. From then on it is the other way round. Either way the front limb is
 be counted straight into it, and its total says when a carry must come first.
 """
 
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.backends import namespace
-from jaxauc._src.numerics.kernels import fusion_barrier
+from jaxauc._src.numerics.entries import Entries, scatter_add
+from jaxauc._src.numerics.histogram import histogram
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.numerics.scatters import Entries, histogram
+from jaxauc._src.state.addend import Addend
 from jaxauc._src.state.layout import Layout
 
 # A remainder is at most 2**23, and at most twice this many rows join it before the next carry.
 ROOM = 2**22
+# `add_sparse` numbers its entries in a float32, which counts exactly to twice this.
+MOST_VISITS = 2**23
 
 
 def add(store: Limbs, addend: tuple[jax.Array, ...]) -> Limbs:
@@ -42,45 +44,82 @@ def arrange(sums: Limbs) -> Limbs:
     return _swap_unless(Layout.total(sums[0]) < ROOM, sums)
 
 
-def add_at(store: Limbs, entries: Entries) -> Limbs:
-    """Adds up to 2**24 flat entries, with no pass over the other slots."""
-    places, shape = entries.places, store[0].shape
-    front, back = (limb.ravel() for limb in store)
+def add_dense(store: Limbs, addend: Addend, axis_name: Hashable | None) -> Limbs:
+    """Adds the batch's histogram to every slot."""
+    layout = addend.layout
+    front, back = histogram(addend.entries, layout.size, axis_name)
+    table = front.reshape(layout.shape), back.reshape(layout.shape)
+    return add(store, layout.with_sums(table, addend.summed(axis_name)))
 
-    def look_up(flat: jax.Array, places: jax.Array) -> jax.Array:
-        return flat.at[places].get(mode="clip", wrap_negative_indices=False)
 
-    def put(flat: jax.Array, values: jax.Array) -> jax.Array:
-        return flat.at[places].set(values, mode="drop", wrap_negative_indices=False)
+def add_in_place(store: Limbs, addend: Addend, num_rows: int) -> Limbs:
+    """Counts up to `ROOM` rows straight into the front limb, after a carry if that is too full.
 
-    # A label's limbs keep their roles, as most of its slots are not visited.
-    front_total, back_total = (jnp.abs(Layout.total(limb)[:, 0, 0]) for limb in store)
-    small = look_up(front_total >= back_total, lax.div(places, np.int32(2 * shape[2])))
-    found = look_up(front, places), look_up(back, places), small.astype(jnp.float32)
-    (front, back), (old_front, old_back, small) = _read_first((front, back), found)
-
-    # Entries that share a place must be summed first. Each writes its number there, and they agree
-    # on whichever stays. The `where` changes nothing, but on a CPU makes that wait for the reads.
-    numbers = jnp.where(old_front + small < -jnp.inf, 0, lax.iota(jnp.float32, len(places)))
-    front, is_inside = put(front, numbers), places < front.size
-    front, leader = _read_first(
-        front, jnp.where(is_inside, look_up(front, places), 0).astype(jnp.int32)
+    On a CPU, a pass over every slot costs more than a whole small batch. On an accelerator that
+    pass is cheap, and deciding whether to carry is not.
+    """
+    is_full = (jnp.abs(Layout.total(store[0])[:, 0]) > ROOM - num_rows).any()
+    # Unlike `lax.cond`, a loop of at most one turn does not copy the store.
+    (front, back), _ = lax.while_loop(
+        lambda loop: loop[1], lambda loop: (carry(loop[0]), jnp.bool(False)), (store, is_full)
     )
-    sums = histogram([Entries(leader, jnp.where(is_inside, entries.amounts, 0))], len(places))
-    addend = tuple(look_up(limb, leader) for limb in sums)
-    new = _swap_unless(small > 0, limbs.add((old_front, old_back), addend))
-    # A large total's front limb counts the rows that await a carry, and no carry has come.
-    is_pending = (small == 0) & (lax.rem(places, np.int32(shape[2])) == shape[2] - 1)
-    new = (
-        jnp.where(is_pending, old_front + addend[0], new[0]),
-        jnp.where(is_pending, old_back, new[1]),
-    )
-    return put(front, new[0]).reshape(shape), put(back, new[1]).reshape(shape)
+    flat = scatter_add(scatter_add(front.ravel(), addend.entries), addend.sums_as_entries())
+    return flat.reshape(front.shape), back
 
 
-def _read_first(large: Any, found: Any) -> tuple[Any, Any]:
-    """Has `found` read out of `large` before that is written, which would otherwise copy it."""
-    return lax.optimization_barrier((large, jax.tree.map(fusion_barrier, found)))
+def add_in_float64(store: Limbs, addend: Addend) -> Limbs:
+    """Joins the limbs, adds weights straight into their sum, and splits it again.
+
+    On a CPU, that is three times as fast as adding a histogram to both limbs.
+    """
+    with jax.enable_x64(True):
+        flat = (store[0].astype(jnp.float64) + store[1].astype(jnp.float64)).ravel()
+        flat = scatter_add(scatter_add(flat, addend.entries), addend.sums_as_entries())
+        return arrange(limbs.from_float64(flat.reshape(store[0].shape)))
+
+
+def add_sparse(store: Limbs, addend: Addend) -> Limbs:
+    """Reads only the slots that the batch names, adds to them and writes them back."""
+    shape, (front, back) = store[0].shape, (limb.ravel() for limb in store)
+    pairs = addend.entries.stacked(), addend.sums_as_entries().stacked()
+    places = jnp.concatenate([places.ravel() for places, _ in pairs])
+    amounts = jnp.concatenate([amounts.ravel().astype(jnp.float32) for _, amounts in pairs])
+
+    # A label's limbs keep their roles, since most of its slots are not visited.
+    front_total, back_total = (jnp.abs(Layout.total(limb)).ravel() for limb in store)
+    is_small = _at(front_total >= back_total, places // shape[2])
+    old = jnp.stack([_at(front, places), _at(back, places), is_small.astype(jnp.float32)])
+    # XLA copies an array unless it can see that every read of it comes before the next write.
+    front, back, old = lax.optimization_barrier((front, back, old))
+    front, group = _group_duplicates(front, places, after=old)
+    old_front, old_back, is_small = old[0], old[1], old[2] > 0
+
+    gain = tuple(_at(limb, group) for limb in histogram(Entries((group,), amounts), len(places)))
+    new_front, new_back = _swap_unless(is_small, limbs.add((old_front, old_back), gain))
+    # The front limb of a large total counts the rows since the last carry, and this is no carry.
+    awaits_carry = ~is_small & (places % shape[2] == shape[2] - 1)
+    front = _put(front, places, jnp.where(awaits_carry, old_front + gain[0], new_front))
+    back = _put(back, places, jnp.where(awaits_carry, old_back, new_back))
+    return front.reshape(shape), back.reshape(shape)
+
+
+def _group_duplicates(scratch: jax.Array, places: jax.Array, *, after: jax.Array) -> Limbs:
+    """Groups equal places without sorting, and returns the overwritten scratch and the groups.
+
+    Each entry writes its own index to its place. One write wins, and all read it back as their
+    group. The `where` changes no value. It makes the writes wait until `after` has been read.
+    """
+    indices = jnp.where(after.sum(0) < -jnp.inf, 0, lax.iota(jnp.float32, len(places)))
+    scratch = _put(scratch, places, indices)
+    return lax.optimization_barrier((scratch, _at(scratch, places).astype(jnp.int32)))
+
+
+def _at(flat: jax.Array, places: jax.Array) -> jax.Array:
+    return flat.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _put(flat: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
+    return flat.at[places].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _swap_unless(small: jax.Array, sums: Limbs) -> Limbs:

@@ -1,37 +1,17 @@
-"""The compiled work of `update` and `decay`, for any kind of state."""
-
-import functools
-from collections.abc import Hashable
+"""Scales the weight of all the rows in a state."""
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxauc._src.inputs import shapes
 from jaxauc._src.inputs.causes import Cause, least_mass
-from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.state import accumulate, accumulate_cpu, accumulate_tpu
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.state import State, compiled_verb, repack, unpack
 
-# With no new rows, every class of every label must end in the same step, or a mean would move as
-# they left it. So a state that is lighter than this ends with its first class.
+# When a state that is lighter than this underflows, all its labels are emptied at once. Otherwise
+# the macro average would jump as they dropped out one by one.
 _LEAST_STATE_MASS = 2.0**-64
 # An invalid row is forgotten once it has decayed to this share of a row.
 _LEAST_INVALID = 2.0**-10
-
-
-@compiled_verb
-def update(state: State, inputs: Inputs, *, axis_name: Hashable | None) -> State:
-    sums = unpack(state)
-    if axis_name is not None:
-        shapes.check_rows(inputs.scores.size // sums.task.size * lax.axis_size(axis_name))
-    # Each way aligns the inputs itself: XLA would copy an array that was reshaped out here.
-    on_cpu, on_tpu, portable = (
-        functools.partial(way.add, sums.spec, sums.store, inputs, axis_name)
-        for way in (accumulate_cpu, accumulate_tpu, accumulate)
-    )
-    return repack(state, lax.platform_dependent(cpu=on_cpu, tpu=on_tpu, default=portable))
 
 
 @compiled_verb
