@@ -49,8 +49,34 @@ def run_host(address, host):
 
     totals = jaxauc.totals(state)
     assert float(totals.positives) + float(totals.negatives) == sum(SHARD_SIZES)
-    print(f"AUC {float(jaxauc.compute(state))!r}")
+    auc = float(jaxauc.compute(state))
+    assert f"auc={auc:.4f}" in repr(state)
+    print(f"AUC {auc!r}")
+    read_sharded_arrays(sharded, host)
     jax.distributed.shutdown()
+
+
+def read_sharded_arrays(sharded, host):
+    """Outside jit, a reader gathers what is split over the hosts, so every host must call it."""
+    num_labels = jax.device_count()
+    state = jax.jit(lambda: jaxauc.init(num_labels=num_labels), out_shardings=sharded)()
+    # The first label is ranked perfectly, and the others backwards.
+    labels = np.eye(num_labels)[[0]] == np.array([[1], [0]])
+    state = jaxauc.update(state, labels, np.array([[0.8], [0.3]]).repeat(num_labels, 1))
+    assert not jax.tree.leaves(state)[0].is_fully_replicated
+    assert jaxauc.compute(state, average=None).tolist() == [1] + [0] * (num_labels - 1)
+
+    def of_all_hosts(*pair):
+        local = np.tile(np.float32(pair), jax.local_device_count())
+        return jax.make_array_from_process_local_data(sharded, local)
+
+    assert jaxauc.roc_auc_score(of_all_hosts(0, 1), of_all_hosts(host, 9)) == 1
+    try:
+        jaxauc.roc_auc_score(of_all_hosts(0, 1), of_all_hosts(np.nan if host == 2 else 0, 9))
+    except ValueError as error:
+        assert "NaN" in str(error)
+    else:
+        raise AssertionError("Every host should hear of another's NaN.")
 
 
 def main():
