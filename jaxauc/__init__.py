@@ -6,32 +6,28 @@ from types import ModuleType
 from jax.export import register_namedtuple_serialization as _register
 
 from jaxauc import log_loss
-from jaxauc._src.exact.buffer import Buffer
-from jaxauc._src.exact.compare import Comparison, compare
+from jaxauc._src.exact.buffer import Buffer, Rows, rows
 from jaxauc._src.exact.exact import Exact, exact
-from jaxauc._src.exact.grouped import grouped_auc
-from jaxauc._src.exact.unpacking import Rows, rows
-from jaxauc._src.inputs.causes import CrowdingWarning, NaNWarning
-from jaxauc._src.readers import printing as _printing
+from jaxauc._src.inputs.explanations import CrowdingWarning, NaNWarning
 from jaxauc._src.readers.areas import average_precision, compute, partial_auc
-from jaxauc._src.readers.bootstrap import bootstrap
 from jaxauc._src.readers.bounds import bounds
 from jaxauc._src.readers.calibration import Calibration, calibration
-from jaxauc._src.readers.curves import (
-    PrCurve,
-    RocCurve,
-    confusion,
-    pr_curve,
-    roc_curve,
-)
+from jaxauc._src.readers.curves import PrCurve, RocCurve, confusion, pr_curve, roc_curve
 from jaxauc._src.readers.intervals import confidence_interval
 from jaxauc._src.readers.operating import equal_error_rate, operating_point
 from jaxauc._src.readers.points import Confusion
-from jaxauc._src.readers.selecting import pool, select
 from jaxauc._src.readers.totals import Totals, check, totals
-from jaxauc._src.readers.two_arrays import average_precision_score, roc_auc_score
+from jaxauc._src.state.checkpoints import from_checkpoint
+from jaxauc._src.state.decay import decay
+from jaxauc._src.state.init import init
+from jaxauc._src.state.merge import merge, reset
+from jaxauc._src.state.select import pool, select
 from jaxauc._src.state.state import State
-from jaxauc._src.streams import decay, from_checkpoint, init, merge, reset, update
+from jaxauc._src.state.update import update
+from jaxauc._src.statistics.bootstrap import bootstrap
+from jaxauc._src.statistics.compare import Comparison, compare
+from jaxauc._src.statistics.grouped import grouped_auc
+from jaxauc._src.statistics.sklearn import average_precision_score, roc_auc_score
 from jaxauc._src.tally import Interval
 
 __version__ = "0.4.0"
@@ -81,7 +77,6 @@ __all__ = [
     "update",
 ]
 
-_printing.install()
 for _result in Calibration, Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals:
     _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 

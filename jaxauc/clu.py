@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 import jaxauc
 from jaxauc._src import extras
 from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
-from jaxauc._src.exact import filling
+from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.numerics.dispatch import is_traced
-from jaxauc._src.streams import name_for
+from jaxauc._src.state.init import name_for
 
 extras.require("clu", extra="clu")
 
@@ -120,12 +120,12 @@ class _AUC(metrics.Metric, struct.PyTreeNode):
             # The compiler then drops the other's state, and the step costs only its batch.
             return type(self)(other._recipe.update(self.state, **other._batch))
         if isinstance(self.state, jaxauc.Buffer):
-            return type(self)(filling.add(self.state, other.state, in_order=True))
+            return type(self)(buffers.join(self.state, other.state, in_order=True))
         return type(self)(jaxauc.merge(self.state, other.state))
 
     def reduce(self) -> Self:
         if isinstance(self.state, jaxauc.Buffer):
-            return type(self)(filling.unstack(self.state, axis=0, in_order=True))
+            return type(self)(buffers.join_stacked(self.state, axis=0, in_order=True))
         return type(self)(jaxauc.merge(self.state, axis=0))
 
     def compute(self) -> Any:

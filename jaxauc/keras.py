@@ -16,7 +16,7 @@ from jaxauc._src.inputs.conversion import for_device
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.readers.areas import Area
-from jaxauc._src.streams import name_for
+from jaxauc._src.state.init import name_for
 
 extras.require("keras", extra="keras")
 # Left to itself, Keras would look for TensorFlow.

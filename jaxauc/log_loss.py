@@ -13,16 +13,17 @@ from typing import Any
 
 import jax
 
-from jaxauc._src import streams
-from jaxauc._src.inputs.causes import warn_if_nan
+from jaxauc._src.inputs.explanations import warn_if_nan
 from jaxauc._src.inputs.options import Average, Task, one_of
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.readers import losses, reading
 from jaxauc._src.state import formats
+from jaxauc._src.state import update as updating
+from jaxauc._src.state.decay import decay
 from jaxauc._src.state.loss import LossSpec
+from jaxauc._src.state.merge import merge, reset
 from jaxauc._src.state.state import State, empty, unpack
-from jaxauc._src.streams import decay, merge, reset
 
 __all__ = ["compute", "decay", "init", "merge", "normalized_entropy", "reset", "update"]
 
@@ -75,7 +76,7 @@ def update(
       A new state.
     """
     losses.require_losses(unpack(state))
-    return streams.update(
+    return updating.update(
         state, labels, scores, weights, mask=mask, slices=slices, axis_name=axis_name
     )
 

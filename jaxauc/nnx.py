@@ -10,7 +10,7 @@ from jaxauc._src import extras
 from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.streams import name_for
+from jaxauc._src.state.init import name_for
 
 extras.require("flax", extra="nnx")
 

@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxauc
 from jaxauc._src import extras
-from jaxauc._src.readers.reading import Readable, require_readable
+from jaxauc._src.state.sources import Readable, require_readable
 
 extras.require("matplotlib", extra="plot")
 

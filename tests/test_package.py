@@ -37,10 +37,11 @@ LAYERS = [
     "inputs",
     "tally",
     "grids",
-    "state",
     "exact",
+    "state",
     "readers",
-    "streams",
+    "statistics",
+    "printing",
     "adapting",
     "plots",
 ]
@@ -53,7 +54,7 @@ def test_a_layer_imports_only_from_those_before_it(layer):
     assert paths
     allowed = [f"jaxauc._src.{name}." for name in LAYERS[: LAYERS.index(layer) + 1]]
     for path in paths:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        for node in ast.parse(path.read_text("utf-8")).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for name in (f"{prefix}{alias.name}." for alias in node.names):

@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxauc._src import streams
-from jaxauc._src.exact import buffer
+from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
-from jaxauc._src.numerics.backends import Array, ArrayLike, as_float32
+from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats
+from jaxauc._src.state import update as updating
+from jaxauc._src.state.init import empty_stream
 from jaxauc._src.state.state import State
 
 Reader: TypeAlias = Callable[[Any], Any]
@@ -54,15 +56,15 @@ class Recipe:
 
     @property
     def task(self) -> Task:
-        return (buffer.spec_of(self.name) or formats.spec_of(self.name)).task
+        return (buffers.spec_of(self.name) or formats.spec_of(self.name)).task
 
     @property
     def is_grouped(self) -> bool:
-        spec = buffer.spec_of(self.name)
+        spec = buffers.spec_of(self.name)
         return spec is not None and spec.grouped
 
     def empty(self) -> Any:
-        return streams.empty(self.name)
+        return empty_stream(self.name)
 
     def own(self, state: State | Buffer) -> Any:
         """`state`, once it is seen to have these settings."""
@@ -96,7 +98,7 @@ class Recipe:
         elif from_logits and formats.has_fixed_grid(self.name):
             scores = _squashed(scores, jax.nn.sigmoid)
         beside = {k: _by_example(k, x, scores.ndim) for k, x in beside.items() if x is not None}
-        return streams.update(state, labels, scores, axis_name=axis_name, **beside)
+        return updating.update(state, labels, scores, axis_name=axis_name, **beside)
 
 
 def _by_example(name: str, values: ArrayLike, rank: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.scans import sum_before
@@ -92,7 +92,7 @@ class Source(Protocol):
     def binned(self) -> bool:
         """Whether a cell may hold different scores."""
 
-    def census(self) -> Census: ...
+    def label_totals(self) -> LabelTotals: ...
 
     def tally(self, split: Split) -> Tally: ...
 

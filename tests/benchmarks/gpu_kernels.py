@@ -134,7 +134,7 @@ def main():
 
     report("`compute`, 200 thresholds", jaxauc.compute, jaxauc.init(num_thresholds=200))
     report("`exact` and `compute`", lambda *x: jaxauc.compute(jaxauc.exact(*x)), ROWS, ROWS)
-    for name, reader in list(READERS.items())[:1] if os.environ.get("Q") else READERS.items():
+    for name, reader in READERS.items():
         report(f"`{name}`", reader, state)
 
 

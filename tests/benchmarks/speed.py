@@ -24,7 +24,6 @@ SECTIONS = (
     updates.log_loss,
     updates.sharded,
     updates.peers,
-    updates.tpu_operations,
     frameworks.adapters,
     frameworks.fit,
     results.readers,

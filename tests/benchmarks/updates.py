@@ -1,6 +1,5 @@
 """The sections on `update`."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -19,9 +18,6 @@ from contenders import (
 from timing import against, duration, race, row, table, versus
 
 import jaxauc
-from jaxauc._src.inputs.conversion import Inputs
-from jaxauc._src.state import accumulate_tpu
-from jaxauc._src.state.state import unpack
 
 SIZES = (256, 8192, 65_536, 1_000_000)
 
@@ -124,22 +120,3 @@ def peers():
         times = race(steps | others)
         for peer in others:
             row(peer, f"{size:,}", duration(times[peer]), *(against(times, g, peer) for g in steps))
-
-
-def tpu_operations():
-    """The compiler's count for the TPU's way, which any platform can trace. Nothing is timed."""
-    table("Operations of a TPU's `update`", "Call", "Rows", "Operations")
-    labels, scores = rows(8192)
-
-    def count(name, function, *arguments):
-        row(name, "8,192", f"{jax.jit(function).lower(*arguments).cost_analysis()['flops']:.1e}")
-
-    for name, options in {"200 thresholds": {"num_thresholds": 200}, "default grid": {}}.items():
-        sums = unpack(jaxauc.init(**options))
-        add = functools.partial(accumulate_tpu.add, sums.spec, axis_name=None)
-        count(name, add, sums.store, Inputs(labels, scores))
-        count(f"{name}, weights", add, sums.store, Inputs(labels, scores, scores))
-    if installed("metrax"):
-        import metrax
-
-        count("metrax", metrax.AUCROC.from_model_output, scores, labels)

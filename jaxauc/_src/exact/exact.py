@@ -9,7 +9,7 @@ import jax
 
 from jaxauc._src.exact import sorting
 from jaxauc._src.inputs.batch import Batch, prepare
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
@@ -19,7 +19,7 @@ from jaxauc._src.tally import PerCell, Split, Tally
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Exact:
     """The result of `exact`: a pytree that every reader takes in place of a state.
 
@@ -38,8 +38,13 @@ class Exact:
     task: Task = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = False
 
-    def census(self) -> Census:
-        return Census(self.positives.sum(-1), self.negatives.sum(-1), self.invalid)
+    def __repr__(self) -> str:
+        from jaxauc._src.printing import describe  # It needs the readers, which import this module.
+
+        return describe(self)
+
+    def label_totals(self) -> LabelTotals:
+        return LabelTotals(self.positives.sum(-1), self.negatives.sum(-1), self.invalid)
 
     def row_weights(self) -> tuple[PerCell, PerCell]:
         return self.bin_weights or (1.0, 1.0)

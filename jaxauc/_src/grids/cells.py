@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxauc._src.grids import shares
 from jaxauc._src.grids.key import MonotoneKey
-from jaxauc._src.numerics.backends import Array, look_up, namespace, ratio
+from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.indexing import look_up
 from jaxauc._src.numerics.scans import sum_after
 
 

@@ -17,7 +17,8 @@ from jaxauc._src.grids import division
 from jaxauc._src.grids.cells import Digit
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import Key
-from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
+from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.floats import ordinal
 from jaxauc._src.tally import Split, Tally
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from jaxauc._src.grids import shares
 from jaxauc._src.grids.cells import Cells, Digit, Step, slot_numbers, slots
 from jaxauc._src.grids.key import INFINITY
-from jaxauc._src.numerics import backends
-from jaxauc._src.numerics.backends import Array, from_ordinal, look_up, namespace, ratio
-from jaxauc._src.numerics.dispatch import if_needed
+from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
+from jaxauc._src.numerics.floats import from_ordinal
+from jaxauc._src.numerics.indexing import look_up, put, sum_at, top_indices
+from jaxauc._src.numerics.loops import if_needed
 from jaxauc._src.tally import Split, Tally
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
@@ -28,7 +29,7 @@ def tally(mass: Array, balance: Array, digits: Sequence[Digit], split: Split) ->
     xp, totals, edges = namespace(mass), mass.sum(-1, keepdims=True), digits[0].key.edges
     geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
     to_shape = functools.partial(xp.broadcast_to, shape=mass[:1].shape)
-    bins = Cells.of(jax.tree.map(to_shape, backends.opaque(geometry, mass)), mass, balance, totals)
+    bins = Cells.of(jax.tree.map(to_shape, opaque(geometry, mass)), mass, balance, totals)
     is_heavy = ratio(mass, totals).max((0, 2), keepdims=True) > _LIGHT
     length = mass.shape[-1] + sum(digit.divided << digit.bits for digit in digits)
 
@@ -68,7 +69,7 @@ def _most_at_stake(cells: Cells, totals: Array, number: int) -> Array:
     """
     (n, p), reached = ratio(cells.mass, totals), cells.above + cells.mass
     stake = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
-    return backends.top_indices(namespace(stake).where(cells.size[0] > 1, stake, 0), number)
+    return top_indices(namespace(stake).where(cells.size[0] > 1, stake, 0), number)
 
 
 def _divide(cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: Split) -> Step:
@@ -139,7 +140,7 @@ def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
     They are more often too high than too low, so the table that leaves more decides.
     """
     left = (
-        slots(table - backends.sum_at(claims, slot_numbers(table, prefix), table.shape[-1]), prefix)
+        slots(table - sum_at(claims, slot_numbers(table, prefix), table.shape[-1]), prefix)
         for table in (digit.table, digit.by_sign[0] + digit.by_sign[1])
     )
     return claims + namespace(claims).maximum(*left)
@@ -147,7 +148,7 @@ def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
 
 def _without_divided(step: Step) -> Cells:
     xp, cells = namespace(step.chosen), step.cells
-    is_gone = backends.put(xp.zeros_like(cells.size, bool), step.chosen, step.is_divided)
+    is_gone = put(xp.zeros_like(cells.size, bool), step.chosen, step.is_divided)
     return cells._replace(
         mass=xp.where(is_gone, 0, cells.mass), size=xp.where(is_gone, 0, cells.size)
     )

@@ -14,16 +14,10 @@ from jax import lax
 from jaxauc._src import settings
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.inputs.conversion import for_device
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    from_ordinal,
-    namespace,
-    opaque,
-    ordinal,
-    search,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque
 from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.numerics.floats import from_ordinal, ordinal
+from jaxauc._src.numerics.indexing import search
 from jaxauc._src.tally import Split, Tally
 
 _TINY = np.finfo(np.float32).tiny

@@ -11,7 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, repeat
+from jaxauc._src.numerics.backends import Array, namespace
+from jaxauc._src.numerics.floats import from_ordinal, ordinal
+from jaxauc._src.numerics.loops import repeat
 
 INFINITY, HALF = 255 << 23, 126 << 23  # The ordinals of +inf and 1/2.
 # Ascending numbers, and between each two of them, log2 of the bins that an octave gets there.

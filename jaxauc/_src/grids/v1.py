@@ -14,7 +14,8 @@ from jaxauc._src.grids import division
 from jaxauc._src.grids.cells import Digit
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import HALF, INFINITY, MonotoneKey
-from jaxauc._src.numerics.backends import Array, namespace, ordinal
+from jaxauc._src.numerics.backends import Array, namespace
+from jaxauc._src.numerics.floats import ordinal
 from jaxauc._src.tally import Split, Tally
 
 # The octaves from `2 ** start` to `2 ** stop`, with `2 ** density` bins in each.

@@ -102,10 +102,10 @@ class Batch(NamedTuple):
 
 def prepare(task: Task, inputs: Inputs) -> Batch:
     """Applies all the input rules."""
-    return judge(task, shapes.align(task, inputs))
+    return validate(task, shapes.align(task, inputs))
 
 
-def judge(task: Task, aligned: Inputs) -> Batch:
+def validate(task: Task, aligned: Inputs) -> Batch:
     """Finds which rows are positive, present and valid."""
     scores, weights, mask = aligned.scores, aligned.weights, aligned.mask
     to_full_shape = functools.partial(namespace(scores).broadcast_to, shape=scores.shape)

@@ -1,6 +1,7 @@
 """The options that public functions take, and their checks."""
 
 import operator
+import re
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -18,6 +19,11 @@ Resolution: TypeAlias = Literal["high", "medium", "low", "high-v1", "medium-v1",
 SummationMethod: TypeAlias = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
 ]
+
+# How `Task.settings` appear at the end of the name of a state or a buffer.
+TASK_PATTERN = (
+    r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?(?:,slices=(?P<slices>\d+))?(?P<soft>,soft)?"
+)
 
 
 class Task(NamedTuple):
@@ -59,6 +65,13 @@ class Task(NamedTuple):
         if num_classes is not None:
             return cls("classes", whole_number("num_classes", num_classes, least=2), *rest)
         return cls("binary", 1, *rest)
+
+    @classmethod
+    def parse(cls, match: re.Match[str]) -> "Task":
+        """The task that `TASK_PATTERN` found in a name."""
+        kind: Any = match["kind"] or "binary"
+        num_slices = int(match["slices"]) if match["slices"] else None
+        return cls(kind, int(match["size"] or 1), num_slices, bool(match["soft"]))
 
     @property
     def num_problems(self) -> int:

@@ -6,19 +6,16 @@ keeps float64 and int64 whether or not x64 is on.
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec
 
 from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.collectives import manual_axes, meshes
+from jaxauc._src.numerics.collectives import meshes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -49,40 +46,6 @@ def spans_hosts(x: object) -> bool:
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
     return tree if is_traced(tree) else jax.device_put(tree)
-
-
-def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
-    """Calls a function on at most `size` entries of the first axis at a time, to bound memory."""
-    length = len(jax.tree.leaves(tree)[0])
-    if length <= size:
-        return function(tree)
-    size = math.ceil(length / math.ceil(length / size))
-    starts = np.arange(0, length, size, dtype=np.int32)
-    if is_on_host(tree):
-        each = [function(jax.tree.map(lambda x, i=i: x[i : i + size], tree)) for i in starts]
-        return jax.tree.map(lambda *blocks: np.concatenate(blocks), *each)
-
-    def of_block(start: jax.Array) -> Any:
-        cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-        return function(jax.tree.map(lambda x: cut(x, start, size), tree))
-
-    # The last block ends with the array, so it may overlap the one before.
-    return jax.tree.map(
-        lambda x: jnp.concatenate([lax.collapse(x[:-1], 0, 2), x[-1, -length % size :]]),
-        lax.map(of_block, starts),
-    )
-
-
-def if_needed(
-    is_needed: Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
-) -> Result:
-    """`always_right()`, or `shortcut()` if no entry of `is_needed` is true."""
-    if not is_traced(is_needed):
-        return always_right() if to_host(is_needed).any() else shortcut()
-    # Inside `shard_map`, JAX cannot `vmap` a `cond`.
-    if manual_axes():
-        return always_right()
-    return jax.lax.cond(is_needed.any(), always_right, shortcut)
 
 
 def compiled(

@@ -15,8 +15,7 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.scans import starts_of_runs
 from jaxauc._src.plots import legends
 from jaxauc._src.plots.legends import Caption
-from jaxauc._src.readers import reading
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, require_readable, sorted_once, task_of
 
 Models: TypeAlias = Readable | Mapping[Any, Readable]
 Names: TypeAlias = Sequence[Any] | None
@@ -39,9 +38,9 @@ def curves_of(x: Models, names: Names, measure: Measure, label: Any = None) -> l
         raise ValueError("There is nothing to plot: the dict of models is empty.")
     found = []
     for name, model in models.items():
-        reading.require_readable("A plot", model)
-        model = reading.sorted_once(model)
-        parts = _names_of_parts(reading.task_of(model), names)
+        require_readable("A plot", model)
+        model = sorted_once(model)
+        parts = _names_of_parts(task_of(model), names)
         xs, ys, figures = measure(model)
         xs, ys = (np.reshape(v, (len(parts), -1)) for v in jax.device_get((xs, ys)))
         figures = {key: np.ravel(jax.device_get(v)).tolist() for key, v in figures.items()}

@@ -26,11 +26,11 @@ from jaxauc._src.readers.averaging import Mean
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import in_line
 from jaxauc._src.readers.points import precision
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Source, Tally
 
 
-@reading.public
+@takes_readable
 def compute(
     x: Readable,
     *,
@@ -171,7 +171,7 @@ def _gain_area(tally: Tally, method: SummationMethod) -> Array:
     return weighted_sum(xp.diff(recall_gain), _height(gain[:, :-1], gain[:, 1:], method))
 
 
-@reading.public
+@takes_readable
 def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
     """The mean, over the positives, of the precision at their score, as scikit-learn defines it.
 
@@ -214,7 +214,7 @@ def mean_precision(tally: Tally) -> Array:
     return over_positives(tally, both / 2)
 
 
-@reading.public
+@takes_readable
 def partial_auc(
     x: Readable, max_fpr: ArrayLike, *, standardized: bool = True, average: Average = "macro"
 ) -> jax.Array:

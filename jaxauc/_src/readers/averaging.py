@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Average, Task
 from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.statistics import mean_of_defined
+from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.readers.crowding import Estimated, Margin
 from jaxauc._src.tally import Source
 
@@ -28,7 +28,7 @@ class Measured(NamedTuple):
 def finish(source: Source, measured: Measured, *, average: Mean, needs: Needs) -> Estimated:
     positives, negatives = (total[:, 0] for total in measured.totals)
     # A pooled tally has one label a slice, and the invalid rows of all.
-    sound = Census(positives, negatives, source.invalid.reshape(len(positives), -1)).is_sound()
+    sound = LabelTotals(positives, negatives, source.invalid.reshape(len(positives), -1)).is_sound()
     defined = ((positives > 0) | (needs == "nothing")) & (
         (negatives > 0) | (needs != "both classes")
     )

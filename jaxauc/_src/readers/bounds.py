@@ -3,18 +3,19 @@
 from typing import Any
 
 from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
-from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
+from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.floats import ordinal
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.points import precision
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Interval, Source, Split, Tally
 
 # The bounds move outwards by 16 roundings of a float32 near 1, to cover their own arithmetic.
 _ROUNDING = 2.0**-20
 
 
-@reading.public
+@takes_readable
 def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macro") -> Interval:
     """An interval that holds both the exact value of the rows seen and the one that is reported.
 

@@ -9,21 +9,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxauc._src.inputs import causes, options
-from jaxauc._src.numerics.backends import (
-    Array,
-    each_row,
-    exp,
-    namespace,
-    ratio,
-    search,
-    widest_float,
-)
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.explanations import holds_nan, warn_if_nan
+from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_float
 from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.indexing import search, take
+from jaxauc._src.numerics.loops import each_row
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.line import Line, in_line, take, with_ties_found
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.readers.line import Line, in_line, with_ties_found
+from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 MAX_BINS = 2**16
@@ -53,7 +48,7 @@ class Calibration(NamedTuple):
     ratio: jax.Array
 
 
-@reading.public
+@takes_readable
 def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -> Calibration:
     """How well the scores serve as probabilities.
 
@@ -77,7 +72,7 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
     num_bins = options.whole_number("num_bins", num_bins, least=1)
     if num_bins > MAX_BINS:
         raise ValueError(f"num_bins must be at most {MAX_BINS:,}; got {num_bins:,}.")
-    if from_logits and reading.task_of(x).kind == "classes":
+    if from_logits and task_of(x).kind == "classes":
         raise ValueError(
             "A class's logit does not give its probability without the others of its row. Give "
             "`update` the softmax, and leave out `from_logits`."
@@ -89,9 +84,9 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
     def cause() -> str:
         if found := reading.explain(x, needs_both_classes=False):
             return found
-        return _OUTSIDE if causes.holds_nan(result.ece) else reading.explain(x)
+        return _OUTSIDE if holds_nan(result.ece) else reading.explain(x)
 
-    causes.warn_if_nan((result.ece, result.ratio), cause)
+    warn_if_nan((result.ece, result.ratio), cause)
     return reading.for_user(x, result)
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxauc._src.inputs import causes
+from jaxauc._src.inputs.explanations import CrowdingWarning, warn
 from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.indexing import take
 from jaxauc._src.readers import doubt
-from jaxauc._src.readers.line import take
 from jaxauc._src.readers.points import precision
 from jaxauc._src.tally import Source, Tally
 
@@ -116,10 +116,10 @@ def _of_rates(source: Source, tally: Tally, masses: list[Array]) -> Margin:
 
 def warn_if_open(margin: Margin | None) -> None:
     if margin is not None and (most := np.nan_to_num(np.add(*margin)).max()) > _TOLERATED:
-        causes.warn(
+        warn(
             "Scores crowd too closely for the grid to order them, so this result could be off by "
             f"{min(most, 1):.2g}. For the exact value use `exact`, or `init(capacity=...)`. Or "
             "spread the scores: pass logits for probabilities, subtract their centre, or with many "
             "labels ask for `resolution='high'`.",
-            causes.CrowdingWarning,
+            CrowdingWarning,
         )

@@ -6,13 +6,14 @@ import numpy as np
 
 from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.options import whole_number
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, put, search_rows
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.numerics.indexing import put, search_rows, take
 from jaxauc._src.numerics.scans import last_true, monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.line import in_line, take, with_ties_found
+from jaxauc._src.readers.line import in_line, with_ties_found
 from jaxauc._src.readers.points import Confusion
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, is_host_result, takes_readable
 from jaxauc._src.tally import Source, Tally
 
 
@@ -44,7 +45,7 @@ class PrCurve(NamedTuple):
     thresholds: Array
 
 
-@reading.public
+@takes_readable
 def confusion(
     x: Readable, thresholds: ArrayLike | None = None, *, certain: bool = False
 ) -> Confusion:
@@ -74,7 +75,7 @@ def confusion(
     thresholds = as_array("thresholds", thresholds)
     if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
-        thresholds = thresholds.astype(np.longdouble if reading.is_host_result(x) else np.float64)
+        thresholds = thresholds.astype(np.longdouble if is_host_result(x) else np.float64)
     return reading.read(_at_thresholds, x, thresholds, certain=certain, cause="a threshold is NaN")
 
 
@@ -105,7 +106,7 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
     return Estimated(Confusion(*(x.reshape(len(x), *thresholds.shape) for x in fields)), margin)
 
 
-@reading.public
+@takes_readable
 def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> RocCurve:
     """The ROC curve, whose area is that of `compute`, to within the error of the grid.
 
@@ -129,7 +130,7 @@ def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estim
     return Estimated(RocCurve(*curve), crowding.of_pairs(source, tally))
 
 
-@reading.public
+@takes_readable
 def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> PrCurve:
     """The precision-recall curve, laid out as `roc_curve` is. It starts at precision 1.
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxauc._src.grids import shares
 from jaxauc._src.grids.cells import Cells, Digit, Step
-from jaxauc._src.numerics.backends import Array, look_up, put, ratio
+from jaxauc._src.numerics.backends import Array, ratio
+from jaxauc._src.numerics.indexing import look_up, put
 from jaxauc._src.tally import Tally
 
 

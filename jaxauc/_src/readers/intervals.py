@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jaxauc._src.exact.compare import TOO_FEW_ROWS
 from jaxauc._src.inputs import options
-from jaxauc._src.numerics import statistics
+from jaxauc._src.numerics import means
 from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
+from jaxauc._src.numerics.means import TOO_FEW_ROWS
 from jaxauc._src.readers import areas, crowding, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Interval, PerCell, Source, Tally
 
 _CAUSE = (
@@ -17,7 +17,7 @@ _CAUSE = (
 )
 
 
-@reading.public
+@takes_readable
 def confidence_interval(
     x: Readable, *, level: ArrayLike = 0.95, frequencies: bool = False
 ) -> Interval:
@@ -42,17 +42,17 @@ def confidence_interval(
 
 def _interval(source: Source, tally: Tally, level: Array, *, frequencies: bool) -> Estimated:
     auc, masses = areas.roc_area(tally), (tally.positives, tally.negatives)
-    placements = statistics.placements(*masses, tally.positives_above, tally.negatives_above)
+    placements = means.placements(*masses, tally.positives_above, tally.negatives_above)
     row_weights = (1.0, 1.0) if frequencies else source.row_weights()
     weights_vary = (False, False) if frequencies else source.weights_vary()
     variance: Any = 0
     for side, placement in enumerate(placements):
-        influences = statistics.influence(masses[side], row_weights[side])
+        influences = means.influence(masses[side], row_weights[side])
         if may_be_true(weights_vary[side]):
             shown = _as_signs_show(influences, masses[side], tally.balances[side])
             influences = namespace(shown).where(weights_vary[side], shown, influences)
-        variance += statistics.variance_of_mean(placement - auc[:, None], influences)
-    half = statistics.half_width(variance, level)
+        variance += means.variance_of_mean(placement - auc[:, None], influences)
+    half = means.half_width(variance, level)
     ends: Any = (x.clip(0, 1) for x in (auc - half, auc + half))
     return Estimated(Interval(*ends), crowding.of_pairs(source, tally))
 

@@ -3,25 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxauc._src.grids import shares
 from jaxauc._src.grids.cells import Digit
-from jaxauc._src.numerics.backends import (
-    Array,
-    ascending_order,
-    first_rows,
-    from_ordinal,
-    look_up,
-    namespace,
-    ordinal,
-    put,
-    top_indices,
-)
-from jaxauc._src.numerics.dispatch import in_blocks
+from jaxauc._src.numerics.backends import Array, namespace
+from jaxauc._src.numerics.floats import from_ordinal, ordinal
+from jaxauc._src.numerics.indexing import ascending_order, first_rows, put, take, top_indices
+from jaxauc._src.numerics.loops import in_blocks
 from jaxauc._src.numerics.scans import monotone_cumsum, running_max
 from jaxauc._src.tally import Source, Tally
 
@@ -51,11 +42,6 @@ class Line(Tally):
     def in_tally(self, index: Array) -> Array:
         """Where these cells were before they were put in order."""
         return index if self.order is None else take(self.order, index)
-
-
-def take(values: Any, index: Array) -> Array:
-    """Each label's values at its own indices."""
-    return look_up(values[None], index)[0]
 
 
 def in_line(source: Source, tally: Tally) -> Line:

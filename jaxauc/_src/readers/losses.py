@@ -21,15 +21,15 @@ def require_losses(sums: Sums) -> Losses:
 def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = False) -> Array:
     """The log loss, or that over the loss of always predicting the share of positives."""
     losses, task = require_losses(sums), sums.task
-    census, infinite = losses.census(), losses.has_infinite()
+    counted, infinite = losses.label_totals(), losses.has_infinite()
     if average == "micro":
-        census, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (census, infinite))
-    xp, weight = namespace(infinite), census.positives + census.negatives
-    loss, defined = ratio(xp.asarray(census.other_sum), weight), weight > 0
+        counted, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (counted, infinite))
+    xp, weight = namespace(infinite), counted.positives + counted.negatives
+    loss, defined = ratio(xp.asarray(counted.other_sum), weight), weight > 0
     if normalized:
         # From the rarer class, since 1 less a small share would round.
-        rare = ratio(xp.minimum(census.positives, census.negatives), weight)
+        rare = ratio(xp.minimum(counted.positives, counted.negatives), weight)
         entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
         loss, defined = ratio(loss, xp.where(rare > 0, entropy, 1)), rare > 0
     loss = xp.where(infinite, np.inf, loss)
-    return over_labels(task, loss, defined, census.is_sound(), census.positives, average)
+    return over_labels(task, loss, defined, counted.is_sound(), counted.positives, average)

@@ -8,30 +8,23 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Goal
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    each_in_turn,
-    from_ordinal,
-    namespace,
-    ordinal,
-    put,
-    ratio,
-    weighted_sum,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio, weighted_sum
+from jaxauc._src.numerics.floats import from_ordinal, ordinal
+from jaxauc._src.numerics.indexing import put, take
+from jaxauc._src.numerics.loops import each_in_turn
 from jaxauc._src.numerics.scans import first_true, last_true
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.line import Line, in_line, take, with_ties_found
+from jaxauc._src.readers.line import Line, in_line, with_ties_found
 from jaxauc._src.readers.points import Confusion
-from jaxauc._src.readers.reading import Readable
+from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Source, Tally
 
 # How many thresholds are tried inside a bin through which a limit passes.
 _STEPS = 256
 
 
-@reading.public
+@takes_readable
 def operating_point(
     x: Readable,
     *,
@@ -181,7 +174,7 @@ def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Con
     return points.at_thresholds(source, line, thresholds, running)
 
 
-@reading.public
+@takes_readable
 def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
     """The false positive rate where it equals the false negative rate, on the interpolated curve.
 

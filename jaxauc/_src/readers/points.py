@@ -6,17 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    comparable,
-    namespace,
-    ordinal,
-    ratio,
-    search_rows,
-    widest_float,
-)
+from jaxauc._src.numerics.backends import Array, namespace, ratio, widest_float
+from jaxauc._src.numerics.floats import comparable, ordinal
+from jaxauc._src.numerics.indexing import search_rows, take
 from jaxauc._src.numerics.scans import monotone_cumsum, running_max
-from jaxauc._src.readers.line import Line, take
+from jaxauc._src.readers.line import Line
 from jaxauc._src.tally import Source
 
 # Up to this many thresholds, summing for each takes less time and memory than running counts.

@@ -4,59 +4,34 @@ A reader is a function of a source, its tally and any arrays. It gives an `Estim
 have the labels first, and leaves invalid rows, averages and the user's axes to this wrapper.
 """
 
-import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 
-from jaxauc._src.exact import buffer, unpacking
+from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.inputs import causes
-from jaxauc._src.inputs.causes import Census
-from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.causes import LabelTotals
+from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import opaque
+from jaxauc._src.numerics.loops import in_blocks
 from jaxauc._src.readers import averaging, crowding
 from jaxauc._src.readers.averaging import Mean, Needs
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.state.auc import Counts
+from jaxauc._src.state.sources import Readable, is_host_result, source_of, task_of
 from jaxauc._src.state.spec import Sums
-from jaxauc._src.state.state import State, unpack
 from jaxauc._src.tally import Source, Split
 
-Readable: TypeAlias = State | Buffer | Exact
 Reader: TypeAlias = Callable[..., Estimated]
-Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 # How many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
-
-
-def public(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Tells someone who gives a reader arrays what to call, before Python counts the arguments."""
-
-    @functools.wraps(reader)
-    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
-        if arguments or "x" in options:
-            require_readable(reader.__name__, arguments[0] if arguments else options["x"])
-        return reader(*arguments, **options)
-
-    return checked
-
-
-def require_readable(who: str, x: object) -> None:
-    if not isinstance(x, Readable):
-        raise TypeError(
-            f"{who} takes a state, a buffer or the result of `exact`; got {type(x).__name__}. For "
-            "two arrays, call `jaxauc.roc_auc_score(labels, scores)` or "
-            "`jaxauc.average_precision_score(labels, scores)`, or pass "
-            "`jaxauc.exact(labels, scores)` to any reader."
-        )
 
 
 def require_reader(reader: Any) -> None:
@@ -69,32 +44,6 @@ def require_reader(reader: Any) -> None:
             f"or `jaxauc.average_precision`; got {name}. Fix any other arguments with "
             "`functools.partial`."
         ) from None
-
-
-def sorted_once(x: Readable) -> State | Exact:
-    """`x`, with a buffer sorted, so that several readers of it need not each sort."""
-    return unpacking.to_exact(x) if isinstance(x, Buffer) else x
-
-
-def task_of(x: Readable) -> Task:
-    return buffer.unpack(x)[0].task if isinstance(x, Buffer) else source_of(x).task
-
-
-def source_of(x: Readable) -> Sums | Exact:
-    x = sorted_once(x)
-    if isinstance(x, State):
-        return unpack(x)
-    if x.positives.ndim != 2:
-        raise ValueError(
-            f"Expected one exact result; got a stacked one, of shape {x.positives.shape}. Read "
-            "each, as in `jax.vmap(jaxauc.compute)(result)`."
-        )
-    return x
-
-
-def is_host_result(x: object) -> bool:
-    """Whether `x` is a result of `exact` that was sorted on the host."""
-    return isinstance(x, Exact) and dispatch.is_on_host(x.positives)
 
 
 def for_user(x: Readable, result: Any) -> Any:
@@ -167,7 +116,7 @@ def _few_at_a_time(measure: Callable[[Source], Result], counts: Counts) -> Resul
     """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
 
     def in_blocks_of(slots: int) -> Result:
-        return dispatch.in_blocks(measure, counts, max(slots // counts.store[0][0].size, 1))
+        return in_blocks(measure, counts, max(slots // counts.store[0][0].size, 1))
 
     if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
         return in_blocks_of(_CPU_SLOTS)
@@ -180,20 +129,19 @@ def read(reader: Reader, x: Readable, *arguments: Any, cause: str = "", **option
     """`evaluate`, with a warning for a result that is open, or NaN for the given `cause`."""
     result, margin = evaluate(reader, x, *arguments, **options)
     crowding.warn_if_open(margin)
-    return for_user(x, causes.warn_if_nan(result, lambda: explain(x) or cause))
+    return for_user(x, warn_if_nan(result, lambda: explain(x) or cause))
 
 
-def census_of(x: Readable) -> Census:
-    return dispatch.host_first(_census, source_of(x))
+def label_totals_of(x: Readable) -> LabelTotals:
+    return dispatch.host_first(_label_totals, source_of(x))
 
 
-def _census(source: Sums | Exact) -> Census:
-    return source.census()
+def _label_totals(source: Sums | Exact) -> LabelTotals:
+    return source.label_totals()
 
 
 def explain(x: Readable, *, needs_both_classes: bool = True) -> str:
     """Why a result of a concrete `x` is NaN, or nothing."""
-    if isinstance(x, Buffer) and (cause := unpacking.why_incomplete(x)):
+    if isinstance(x, Buffer) and (cause := buffers.why_incomplete(x)):
         return cause
-    census = jax.device_get(census_of(x))
-    return census.explain(task_of(x), needs_both_classes=needs_both_classes)
+    return explain_totals(label_totals_of(x), task_of(x), needs_both_classes=needs_both_classes)

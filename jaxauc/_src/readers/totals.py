@@ -7,8 +7,8 @@ import jax
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import reading
-from jaxauc._src.readers.reading import Readable
 from jaxauc._src.state.loss import Losses
+from jaxauc._src.state.sources import Readable, source_of, takes_readable, task_of
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
 
@@ -27,7 +27,7 @@ class Totals(NamedTuple):
     invalid: jax.Array
 
 
-@reading.public
+@takes_readable
 def totals(x: Readable) -> Totals:
     """What has been counted: the check for rows that were lost, repeated or left unmasked.
 
@@ -42,16 +42,16 @@ def totals(x: Readable) -> Totals:
       >>> [int(total) for total in jaxauc.totals(state)]
       [2, 1, 1]
     """
-    return reading.for_user(x, dispatch.host_first(_totals, reading.source_of(x)))
+    return reading.for_user(x, dispatch.host_first(_totals, source_of(x)))
 
 
 def _totals(source: Sums | Exact) -> Totals:
-    census = source.census()
-    fields: Any = census.positives, census.negatives, census.invalid.sum(-1)
+    counted = source.label_totals()
+    fields: Any = counted.positives, counted.negatives, counted.invalid.sum(-1)
     return Totals(*map(source.task.unwrap, fields))
 
 
-@reading.public
+@takes_readable
 def check(x: Readable) -> None:
     """Says why any label's ROC AUC, or log loss, is NaN. It runs on the host.
 
@@ -65,7 +65,7 @@ def check(x: Readable) -> None:
         raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")
     is_loss = isinstance(x, State) and isinstance(unpack(x), Losses)
     if cause := reading.explain(x, needs_both_classes=not is_loss):
-        several = reading.task_of(x).num_problems > 1
+        several = task_of(x).num_problems > 1
         raise ValueError(
             f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
         )

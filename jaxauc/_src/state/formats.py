@@ -7,19 +7,17 @@ A released name keeps its keys and shapes for good, so new settings get new name
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
 
 from jaxauc._src import settings
 from jaxauc._src.grids import default, v1
 from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.options import Resolution, Task
+from jaxauc._src.inputs.options import TASK_PATTERN, Resolution, Task
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.loss import LossSpec
 from jaxauc._src.state.spec import Spec
 
-TASK = r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?(?:,slices=(?P<slices>\d+))?(?P<soft>,soft)?"
 MAX_STATE_BYTES = 2**31
 _RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
 
@@ -55,18 +53,11 @@ def name_of(spec: Spec) -> str:
     return ",".join([spec.setting, *spec.task.settings])
 
 
-def task_of(match: re.Match[str]) -> Task:
-    """The task that the pattern `TASK` found."""
-    kind: Any = match["kind"] or "binary"
-    num_slices = int(match["slices"]) if match["slices"] else None
-    return Task(kind, int(match["size"] or 1), num_slices, bool(match["soft"]))
-
-
 @functools.lru_cache
 def spec_of(name: str) -> Spec:
     for pattern, make in _SPECS.items():
-        if match := re.fullmatch(pattern + TASK, name):
-            return make(match[1], task_of(match))
+        if match := re.fullmatch(pattern + TASK_PATTERN, name):
+            return make(match[1], Task.parse(match))
     raise ValueError(
         f"Expected a state of format v1 or v2; got one named {name!r}. Read a state from a later "
         "release with that release."

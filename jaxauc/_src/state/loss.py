@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.inputs.batch import Batch
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import collectives
 from jaxauc._src.numerics.backends import Array, exp, log
@@ -57,6 +57,7 @@ def add_losses(spec: LossSpec, store: Limbs, batch: Batch, axis_name: Hashable |
     # This is the logit that each row gives to the class that it does not have.
     against = jnp.where(batch.positive, -batch.scores, batch.scores)
     is_infinite = (against == jnp.inf) & spec.from_logits
+    loss: Array
     if spec.from_logits:
         loss = jnp.maximum(against, 0) + _log_of_sum(1, exp(-jnp.abs(against)))
     else:
@@ -109,8 +110,8 @@ def _log_of_sum(whole: Array | int, x: Array) -> Array:
 class Losses(Sums):
     """A log loss state, for its readers."""
 
-    def census(self) -> Census:
-        return super().census()._replace(other_sum=self.side_sum(LOSS))
+    def label_totals(self) -> LabelTotals:
+        return super().label_totals()._replace(other_sum=self.side_sum(LOSS))
 
     def has_infinite(self) -> Array:
         """Whether some row of each label has an infinite loss."""

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import jax
 
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.backends import Array
@@ -60,6 +60,6 @@ class Sums:
         """The store in a form whose slots can each be multiplied by a factor."""
         return self.store
 
-    def census(self) -> Census:
+    def label_totals(self) -> LabelTotals:
         mass, _ = limbs.total(jax.tree.map(lambda x: self.spec.layout.tables(x)[0], self.store), 2)
-        return Census(mass[:, 1], mass[:, 0], self.invalid)
+        return LabelTotals(mass[:, 1], mass[:, 0], self.invalid)

@@ -1,13 +1,14 @@
 """The state's pytree: how it is made, checked and reopened."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from jaxauc._src.exact import buffer as buffers
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.dispatch import Function, compiled
 from jaxauc._src.numerics.limbs import Limbs
@@ -26,10 +27,24 @@ class State(NamedTuple):
 
     counts: dict[str, Limbs]
 
+    def __add__(self, other: Any) -> "State":
+        """The same as `merge`. Adding 0 changes nothing, so that `sum` works."""
+        return self if isinstance(other, int) and other == 0 else _add(self, require_state(other))
+
+    def __radd__(self, other: Any) -> "State":
+        return self + other
+
+    def __repr__(self) -> str:
+        from jaxauc._src.printing import describe  # It needs the readers, which import this module.
+
+        return describe(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         named = {formats.name_for_pickle(name): store for name, store in self.counts.items()}
         return State, (named,)
 
+
+Stream = TypeVar("Stream", State, Buffer)
 
 # Pickles then refer to the public name.
 State.__module__ = "jaxauc"
@@ -44,6 +59,14 @@ def require_state(state: object) -> State:
             "its target, or pass it to `from_checkpoint`."
         )
     return state
+
+
+def require_stream(stream: object, *, stacked: bool = False) -> None:
+    """Raises unless this is an intact state or buffer."""
+    if isinstance(stream, Buffer):
+        buffers.unpack(stream, stacked=stacked)
+    else:
+        unpack(require_state(stream), stacked=stacked)
 
 
 def unpack(state: State, *, stacked: bool = False) -> Sums:
@@ -98,7 +121,7 @@ def empty(name: str) -> State:
 
 
 @compiled_verb
-def add(a: State, b: State) -> State:
+def _add(a: State, b: State) -> State:
     first, second = unpack(a), unpack(b)
     if first.spec != second.spec:
         raise ValueError(
@@ -110,7 +133,7 @@ def add(a: State, b: State) -> State:
 
 
 @compiled_verb
-def unstack(state: State, *, axis: int) -> State:
+def sum_stacked(state: State, *, axis: int) -> State:
     stack = unpack(state, stacked=True).store
     if not 0 <= axis < stack[0].ndim - 3:
         raise ValueError(
@@ -119,14 +142,3 @@ def unstack(state: State, *, axis: int) -> State:
             "`axis` out."
         )
     return repack(state, stores.arrange(limbs.total(stack, axis)))
-
-
-def reopen(name: str, arrays: Any) -> State:
-    """The state whose two limbs a checkpoint library gave back, in a list or a dict by position."""
-    stored = [arrays[i] for i in sorted(arrays)] if isinstance(arrays, Mapping) else arrays
-    if len(stored) != 2:
-        raise ValueError(f"A state has two arrays; got {len(stored)} under {name!r}.")
-    front, back = map(jnp.asarray, stored)
-    state = State({str(name): (front, back)})
-    unpack(state, stacked=True)
-    return state

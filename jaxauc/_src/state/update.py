@@ -1,21 +1,28 @@
-"""Adds a batch to a state. `_add_batch` picks the way."""
+"""Adds a batch to a state. `_add_chunk` picks the way."""
 
 import functools
 from collections.abc import Hashable
 
+import jax
+import jax.numpy as jnp
 from jax import lax
 
+from jaxauc._src.exact import buffer as buffers
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import chunks, shapes
-from jaxauc._src.inputs.batch import judge
-from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.inputs.batch import validate
+from jaxauc._src.inputs.conversion import Inputs, as_ids, for_device, inputs_of
 from jaxauc._src.numerics import collectives
-from jaxauc._src.numerics.backends import as_float32, is_static
+from jaxauc._src.numerics.backends import ArrayLike, is_static
+from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced, narrow
+from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import loss
+from jaxauc._src.state import state as states
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.spec import Spec
-from jaxauc._src.state.state import State, repack, unpack
+from jaxauc._src.state.state import State, Stream, repack, require_stream, unpack
 
 # Visiting the slot of one entry takes about as long as passing over this many slots.
 _SLOTS_PER_VISIT = 10
@@ -23,13 +30,79 @@ _SLOTS_PER_VISIT = 10
 _FREE_SLOTS = 2**21
 
 
-def update(state: State, inputs: Inputs, *, axis_name: Hashable | None = None) -> State:
+def update(
+    state: Stream,
+    labels: ArrayLike,
+    scores: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    slices: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+) -> Stream:
+    """Adds a batch. An invalid row is counted, and makes readers give NaN for its label.
+
+    Args:
+      state: From `init` or an earlier `update`.
+      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers. With
+        `soft_labels`, any numbers in [0, 1].
+      scores: Real numbers, higher for more positive. They are read as float32.
+      weights: Finite and non-negative. A scalar, or an array that broadcasts to the scores, or one
+        with a weight for each row: `(B,)` for scores of shape `(B, T)`.
+      mask: False for rows to ignore, whatever they hold. It is shaped like `weights`.
+      slices: With `num_slices`, each row's slice, from 0, or one for the whole batch. An id out of
+        range makes every slice NaN, as its row may belong to any.
+      groups: For a grouped buffer, an int32 id for each row.
+      axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
+        then adds the whole batch to its copy of the state.
+
+    Returns:
+      A new state or buffer, with the settings and sharding of `state`. Under jit, donate the old
+      one, or each call copies it.
+
+    Examples:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> print(jaxauc.compute(state))
+      0.75
+    """
+    require_stream(state)
+    inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
+    if groups is not None:
+        inputs = inputs._replace(groups=narrow(as_ids("groups", groups)))
+    if isinstance(state, Buffer):
+        add, sharding, task = (
+            buffers.append_batch,
+            buffers.sharding_of,
+            buffers.unpack(state)[0].task,
+        )
+        least = 0
+    elif groups is None:
+        add, sharding, spec = _add_batch, states.sharding_of, unpack(state).spec
+        task, least = spec.task, _least_chunk(spec, inputs)
+    else:
+        raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
+    # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
+    # Under `jit` even the copy of a concrete state is traced, and the batch stays whole.
+    if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(state)):
+        for chunk in chunks.on_host(shapes.align(task, inputs), max(chunks.HOST_CHUNK, least)):
+            copy = compiled_once(add, sharding, donate=True)(copy, chunk)
+        return copy
+    return compiled_once(add, sharding)(state, inputs, axis_name=axis_name)
+
+
+@jax.jit
+def _copy(state: Stream) -> Stream:
+    return jax.tree.map(jnp.copy, state)
+
+
+def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = None) -> State:
     """The state with a batch of traced arrays added, from every device along `axis_name`."""
     sums = unpack(state)
     spec, aligned = sums.spec, shapes.align(sums.task, inputs)
     shapes.check_rows(shapes.count_rows(aligned.scores) * collectives.axis_size(axis_name))
-    add = functools.partial(_add_batch, spec, axis_name=axis_name)
-    size = max(chunks.LOOP_CHUNK, least_chunk(spec, aligned))
+    add = functools.partial(_add_chunk, spec, axis_name=axis_name)
+    size = max(chunks.LOOP_CHUNK, _least_chunk(spec, aligned))
 
     is_long = is_static(aligned.scores.size) and aligned.scores.size > 2 * size
     if is_long and aligned.scores.size > sums.task.size and not collectives.is_on_a_mesh(aligned):
@@ -38,12 +111,12 @@ def update(state: State, inputs: Inputs, *, axis_name: Hashable | None = None) -
     return repack(state, add(sums.store, aligned))
 
 
-def least_chunk(spec: Spec, batch: Inputs) -> int:
+def _least_chunk(spec: Spec, batch: Inputs) -> int:
     """The fewest scores that are worth adding at a time, if each time passes over the state."""
     return spec.layout.size if spec.task.soft or batch.weights is not None else 0
 
 
-def _add_batch(spec: Spec, store: Limbs, aligned: Inputs, *, axis_name: Hashable | None) -> Limbs:
+def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, *, axis_name: Hashable | None) -> Limbs:
     """Adds a batch in the quickest of these ways, which all give the same sums.
 
     - `add_losses`, for log loss.
@@ -54,7 +127,7 @@ def _add_batch(spec: Spec, store: Limbs, aligned: Inputs, *, axis_name: Hashable
 
     Only the last two take time in proportion to the state.
     """
-    batch = judge(spec.task, aligned._replace(scores=as_float32(aligned.scores)))
+    batch = validate(spec.task, aligned._replace(scores=as_float32(aligned.scores)))
     batch = (batch.within_unit_interval() if spec.needs_unit_interval else batch).with_hard_labels()
     if isinstance(spec, loss.LossSpec):
         return loss.add_losses(spec, store, batch, axis_name)

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs.conversion import as_array
-from jaxauc._src.numerics.backends import Array, ArrayLike, distinct, may_be_true, namespace
+from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace
+from jaxauc._src.numerics.indexing import distinct
 
 
-class Refusals:
+class InputErrors:
     """Faults in the values. On the host each raises at once, and under jit they make NaN."""
 
     def __init__(self) -> None:
@@ -95,20 +96,20 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
     ]
 
 
-def checked(targets: Targets, refusals: Refusals) -> Targets:
+def checked_targets(targets: Targets, errors: InputErrors) -> Targets:
     """The targets with a boolean mask, and with a real label in place of each masked one."""
     labels, scores, weights, mask, _ = targets
     xp = namespace(scores)
     if mask is not None:
-        refusals.add(mask.astype(bool) & (mask != True), "mask must hold only 0 and 1.")  # noqa: E712
+        errors.add(mask.astype(bool) & (mask != True), "mask must hold only 0 and 1.")  # noqa: E712
         mask = mask.astype(bool)
-        refusals.add(~mask.any(), "Every row is masked.")
+        errors.add(~mask.any(), "Every row is masked.")
         full = xp.broadcast_to(mask, labels.shape)
         labels = xp.where(full, labels, labels.ravel()[full.argmax()])
         targets = targets._replace(labels=labels, mask=mask)
-    refusals.add(targets.present(~xp.isfinite(scores)), "y_score contains NaN or infinity.")
+    errors.add(targets.present(~xp.isfinite(scores)), "y_score contains NaN or infinity.")
     if labels.dtype.kind not in "biu":
-        refusals.add(
+        errors.add(
             ~xp.isfinite(labels) | (labels != xp.floor(labels)),
             "y_true contains NaN, infinity or fractions, and continuous labels are not supported. "
             "Are the arguments swapped?",
@@ -116,16 +117,16 @@ def checked(targets: Targets, refusals: Refusals) -> Targets:
     if weights is not None:
         weights = weights.astype(float)
         usable = (weights >= 0) & (weights < np.inf)
-        refusals.add(targets.present(~usable), "sample_weight must be finite and not negative.")
-        refusals.add(~targets.present(weights > 0).any(), "sample_weight must not be all zeros.")
+        errors.add(targets.present(~usable), "sample_weight must be finite and not negative.")
+        errors.add(~targets.present(weights > 0).any(), "sample_weight must not be all zeros.")
     return targets._replace(weights=weights)
 
 
-def two_values(labels: Array, refusals: Refusals) -> tuple[Array, Array]:
+def two_values(labels: Array, errors: InputErrors) -> tuple[Array, Array]:
     """The lower and the higher label, which are the same if there is one."""
     low, high = labels.min(), labels.max()
     if labels.dtype != bool:
-        refusals.add(
+        errors.add(
             (labels != low) & (labels != high),
             "y_true has more than two values. For several classes, y_true has shape (rows,) and "
             "y_score has a column for each.",
@@ -133,7 +134,7 @@ def two_values(labels: Array, refusals: Refusals) -> tuple[Array, Array]:
     return low, high
 
 
-def one_hot(labels: Array, classes: Array | None, num_columns: int, refusals: Refusals) -> Array:
+def one_hot(labels: Array, classes: Array | None, num_columns: int, errors: InputErrors) -> Array:
     """Whether each row has the class of each column. The classes ascend."""
     if classes is None:
         classes = distinct(labels, num_columns)
@@ -143,8 +144,8 @@ def one_hot(labels: Array, classes: Array | None, num_columns: int, refusals: Re
     if len(classes) != num_columns:
         raise ValueError(problem)
     flags = equal(labels, classes[None])
-    refusals.add(classes[1:] <= classes[:-1], problem)
-    refusals.add(~flags.any(1), problem)
+    errors.add(classes[1:] <= classes[:-1], problem)
+    errors.add(~flags.any(1), problem)
     return flags
 
 

@@ -4,22 +4,18 @@ import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs import causes, options, shapes
+from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
+from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import GroupAverage, Task
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    comparable,
-    namespace,
-    ratio,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.floats import comparable
 from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.numerics.scans import number_runs, running_max, starts_of_runs, sum_before
-from jaxauc._src.numerics.statistics import mean_of_defined
 
 
 def grouped_auc(
@@ -54,13 +50,13 @@ def grouped_auc(
     options.one_of("average", average, GroupAverage)
     groups = as_ids("groups", groups)
     inputs = inputs_of(as_array, labels, scores, weights, mask)
-    result, census = dispatch.host_first(_grouped_auc, inputs, groups, average=average)
+    result, counted = dispatch.host_first(_grouped_auc, inputs, groups, average=average)
 
     def cause() -> str:
-        found = jax.device_get(census).explain(Task(), needs_both_classes=False)
+        found = explain_totals(counted, Task(), needs_both_classes=False)
         return found or "a group needs both positives and negatives to have an AUC"
 
-    return dispatch.to_device(causes.warn_if_nan(result, cause))
+    return dispatch.to_device(warn_if_nan(result, cause))
 
 
 def _grouped_auc(
@@ -68,7 +64,7 @@ def _grouped_auc(
     groups: Array,
     *,
     average: GroupAverage,
-) -> tuple[Array, Census]:
+) -> tuple[Array, LabelTotals]:
     batch = prepare(Task(), inputs)
     xp, shape = namespace(batch.scores), batch.scores.shape
     groups = shapes.one_for_each_row("groups", groups, Task(), shape).ravel()
@@ -90,18 +86,18 @@ def _grouped_auc(
     placement = (below + sum_runs(tie, share)[tie] / 2).clip(0, 1)
     auc = ratio(sum_runs(group, positives * placement), group_positives)
 
-    census = Census(positives.sum()[None], negatives.sum()[None], batch.count_invalid())
-    defined = (group_positives > 0) & (group_negatives > 0) & census.is_sound()
+    counted = LabelTotals(positives.sum()[None], negatives.sum()[None], batch.count_invalid())
+    defined = (group_positives > 0) & (group_negatives > 0) & counted.is_sound()
     if average is None:
-        return xp.where(defined, auc, np.nan), census
-    pairs = ratio(group_positives, census.positives) * ratio(group_negatives, census.negatives)
+        return xp.where(defined, auc, np.nan), counted
+    pairs = ratio(group_positives, counted.positives) * ratio(group_negatives, counted.negatives)
     importance = {
         "macro": None,
         "weighted": group_positives,
         "micro": pairs,
         "rows": group_positives + group_negatives,
     }[average]
-    return mean_of_defined(auc, defined, importance), census
+    return mean_of_defined(auc, defined, importance), counted
 
 
 def _at_start(values: Array, *keys: Array) -> Array:

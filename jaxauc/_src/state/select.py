@@ -6,22 +6,22 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxauc._src.exact import buffer
+from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch, limbs
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.readers import reading
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
+from jaxauc._src.state.sources import Readable, is_host_result, takes_readable, task_of
 from jaxauc._src.state.state import State, unpack
 
-X = TypeVar("X", bound=reading.Readable)
+X = TypeVar("X", bound=Readable)
 
 
-@reading.public
+@takes_readable
 def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = None) -> X:
     """One label, one slice, or one label of one slice.
 
@@ -39,18 +39,18 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
       >>> print(jaxauc.compute(state), jaxauc.compute(jaxauc.select(state, slice=0)))
       [1. 0.] 1.0
     """
-    task = reading.task_of(x)
+    task = task_of(x)
     if label is None and slice is None:
         raise ValueError("select needs `label=`, `slice=` or both.")
     label = _number("label", label, None if task.kind == "binary" else task.size)
     slice = _number("slice", slice, task.num_slices)
-    if reading.is_host_result(x) and not dispatch.is_traced(label):
+    if is_host_result(x) and not dispatch.is_traced(label):
         return _of_exact(x, label)
     pick: Any = {State: _of_state, Buffer: _of_buffer, Exact: _of_exact}[type(x)]
     return dispatch.compiled_once(pick)(x, *dispatch.to_device((label, slice)))
 
 
-@reading.public
+@takes_readable
 def pool(x: X) -> X:
     """All slices as one.
 
@@ -60,7 +60,7 @@ def pool(x: X) -> X:
     Returns:
       What the same rows would have given on the same grid, with no slices.
     """
-    if reading.task_of(x).num_slices is None:
+    if task_of(x).num_slices is None:
         return x
     return (_pooled if dispatch.is_on_host(x) else dispatch.compiled_once(_pooled))(x)
 
@@ -93,7 +93,7 @@ def _of_exact(x: Any, label: Array | None, slice_: None = None) -> Any:
 
 
 def _of_buffer(x: Buffer, label: Array, slice_: None) -> Buffer:
-    spec, arrays = buffer.unpack(x)
+    spec, arrays = buffers.unpack(x)
     columns = {field: _take(arrays[field], label, 1) for field in ("scores", "weights")}
     return Buffer({dataclasses.replace(spec, task=Task()).name: arrays | columns})
 

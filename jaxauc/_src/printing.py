@@ -5,13 +5,12 @@ import re
 import jax
 import numpy as np
 
-from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import areas, losses, reading
-from jaxauc._src.readers.reading import Readable
-from jaxauc._src.readers.selecting import pool
 from jaxauc._src.state.loss import Losses
+from jaxauc._src.state.select import pool
+from jaxauc._src.state.sources import Readable, sorted_once, source_of
 from jaxauc._src.state.state import State
 
 
@@ -48,24 +47,19 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    x = pool(reading.sorted_once(x))
-    if isinstance(reading.source_of(x), Losses):
+    x = pool(sorted_once(x))
+    if isinstance(source_of(x), Losses):
         name, figure = (
             "log_loss",
-            float(dispatch.host_first(losses.mean_loss, reading.source_of(x))),
+            float(dispatch.host_first(losses.mean_loss, source_of(x))),
         )
     else:
         name, figure = "auc", float(areas.quiet_roc_auc(x))
-    census = reading.census_of(x)
-    counted = {field: getattr(census, field) for field in ("positives", "negatives", "invalid")}
-    totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in counted.items()]
+    counted = reading.label_totals_of(x)
+    sums = {field: getattr(counted, field) for field in ("positives", "negatives", "invalid")}
+    totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in sums.items()]
     return [*totals, f"{name}={figure:.4f}"]
 
 
 def _number(value: float) -> str:
     return f"{value:.0f}" if 1e6 <= value < 1e15 else f"{value:.6g}"
-
-
-def install() -> None:
-    """Gives the types their text. They are defined before the readers that it takes."""
-    State.__repr__ = Buffer.__repr__ = Exact.__repr__ = describe  # type: ignore[method-assign,assignment]

@@ -6,26 +6,21 @@ import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs import causes, options
+from jaxauc._src.inputs import options
 from jaxauc._src.inputs.batch import prepare
-from jaxauc._src.inputs.causes import Census
+from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics import dispatch, statistics
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    comparable,
-    each_row,
-    namespace,
-    ratio,
-    two_sided_p_value,
-)
+from jaxauc._src.numerics import dispatch, means
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.distributions import two_sided_p_value
+from jaxauc._src.numerics.floats import comparable
 from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.loops import each_row
+from jaxauc._src.numerics.means import TOO_FEW_ROWS
 from jaxauc._src.numerics.scans import number_runs, sum_before
 from jaxauc._src.tally import Interval
-
-TOO_FEW_ROWS = "a variance needs more than one row of each class"
 
 
 class Comparison(NamedTuple):
@@ -69,8 +64,8 @@ def compare(
     inputs = inputs_of(as_array, labels, scores_a, None, mask)
     level = options.fraction("level", level, exclude=(0, 1))
     task, scores_b = Task.of(num_labels, None), as_array("scores_b", scores_b)
-    result, census = dispatch.host_first(_compare, inputs, scores_b, level, task=task)
-    causes.warn_if_nan(result, lambda: jax.device_get(census).explain(task) or TOO_FEW_ROWS)
+    result, counted = dispatch.host_first(_compare, inputs, scores_b, level, task=task)
+    warn_if_nan(result, lambda: explain_totals(counted, task) or TOO_FEW_ROWS)
     # A float32 cannot hold the p-value of a z above 13.
     return dispatch.to_device(result)._replace(p_value=result.p_value)
 
@@ -82,14 +77,14 @@ def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
     order = xp.argsort(keys)[::-1]
     run = number_runs(keys[order])
     p, n = (sum_runs(run, mass[order]) for mass in (positives, negatives))
-    of_positives, of_negatives = statistics.placements(p, n, sum_before(p), sum_before(n))
+    of_positives, of_negatives = means.placements(p, n, sum_before(p), sum_before(n))
     run = run[xp.argsort(order)]
     return xp.where(positives > 0, of_positives[run], of_negatives[run])
 
 
 def _compare(
     inputs: Inputs, scores_b: Array, level: Array, *, task: Task
-) -> tuple[Comparison, Census]:
+) -> tuple[Comparison, LabelTotals]:
     xp = namespace(scores_b)
     placements, invalid = [], []
     for scores in inputs.scores, scores_b:
@@ -102,20 +97,16 @@ def _compare(
 
     gap = placements[0] - placements[1]
     difference = ratio((gap * positives).sum(1), positives.sum(1))
-    variance = statistics.variance_of_mean(
-        gap - difference[:, None], statistics.influence(positives)
-    )
-    variance += statistics.variance_of_mean(
-        gap - difference[:, None], statistics.influence(negatives)
-    )
-    half = statistics.half_width(variance, level)
+    variance = means.variance_of_mean(gap - difference[:, None], means.influence(positives))
+    variance += means.variance_of_mean(gap - difference[:, None], means.influence(negatives))
+    half = means.half_width(variance, level)
     z = ratio(difference, xp.sqrt(variance))
     interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)
     fields: Any = difference, Interval(*interval), z, two_sided_p_value(z)
 
-    census = Census(positives.sum(1), negatives.sum(1), xp.maximum(*invalid))
-    defined = census.is_sound() & (variance >= 0)
+    counted = LabelTotals(positives.sum(1), negatives.sum(1), xp.maximum(*invalid))
+    defined = counted.is_sound() & (variance >= 0)
     comparison = jax.tree.map(
         lambda x: task.unwrap(xp.where(defined, x, np.nan)), Comparison(*fields)
     )
-    return comparison, census
+    return comparison, counted

@@ -7,20 +7,22 @@ import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.exact.compare import row_placements
-from jaxauc._src.inputs import causes, options, targets
-from jaxauc._src.inputs.targets import Refusals, Targets
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.explanations import warn, warn_if_nan
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    each_row,
-    matmul,
-    namespace,
-    ratio,
-    widest_float,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, matmul, namespace, ratio, widest_float
+from jaxauc._src.numerics.loops import each_row
 from jaxauc._src.readers import areas
+from jaxauc._src.statistics.compare import row_placements
+from jaxauc._src.statistics.sklearn_inputs import (
+    InputErrors,
+    Targets,
+    checked_targets,
+    equal,
+    one_hot,
+    targets_of,
+    two_values,
+)
 from jaxauc._src.tally import Tally
 
 Average: TypeAlias = Literal["macro", "weighted", "micro", "samples", None]
@@ -72,16 +74,14 @@ def roc_auc_score(
     limit = None if max_fpr is None else options.fraction("max_fpr", max_fpr, exclude=(0,))
     # Only classes are named, and they need three columns or more.
     has_classes = labels is not None and np.ndim(y_score) == 2 and np.shape(y_score)[1] > 2
-    given = targets.targets_of(
-        y_true, y_score, sample_weight, mask, labels if has_classes else None
-    )
+    given = targets_of(y_true, y_score, sample_weight, mask, labels if has_classes else None)
     if _has_classes(given):
         _check_classes(given, multi_class, average, limit)
     result = dispatch.host_first(
         _roc_auc, given, limit, average=average, by_pairs=multi_class == "ovo"
     )
     cause = "the ROC AUC is not defined where only one class is present"
-    return _as_score(causes.warn_if_nan(result, lambda: cause))
+    return _as_score(warn_if_nan(result, lambda: cause))
 
 
 def average_precision_score(
@@ -117,12 +117,10 @@ def average_precision_score(
     has_columns = np.ndim(y_score) == 2 and np.shape(y_score)[1] > 1
     if has_columns and pos_label != 1:
         raise ValueError(f"pos_label must be 1 with several labels or classes; got {pos_label!r}.")
-    given = targets.targets_of(
-        y_true, y_score, sample_weight, mask, None if has_columns else pos_label
-    )
+    given = targets_of(y_true, y_score, sample_weight, mask, None if has_columns else pos_label)
     result, has_positives = dispatch.host_first(_average_precision, given, average=average)
     if not dispatch.is_traced(result) and not has_positives:
-        causes.warn("An average precision is 0 where there are no positives.", UserWarning)
+        warn("An average precision is 0 where there are no positives.", UserWarning)
     return _as_score(result)
 
 
@@ -156,23 +154,23 @@ def _check_classes(
 
 
 def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pairs: bool) -> Array:
-    xp, refusals = namespace(given.scores), Refusals()
-    given = targets.checked(given, refusals)
+    xp, errors = namespace(given.scores), InputErrors()
+    given = checked_targets(given, errors)
 
     def area(tally: Tally) -> Array:
         value = areas.roc_area(tally) if max_fpr is None else areas.partial_area(tally, max_fpr)
         return xp.where(((tally.totals[0] > 0) & (tally.totals[1] > 0))[:, 0], value, np.nan)
 
     if _has_classes(given):
-        positive = targets.one_hot(given.labels, given.named, given.scores.shape[1], refusals)
+        positive = one_hot(given.labels, given.named, given.scores.shape[1], errors)
         # A 16-bit probability is itself further off than scikit-learn allows.
         allowed = 1.001e-5 if given.scores.dtype.itemsize > 2 else 1e-2
         is_off = xp.abs(given.scores.astype(float).sum(1, keepdims=True) - 1) > allowed
-        refusals.add(
+        errors.add(
             given.present(is_off), "The scores of classes must be probabilities that sum to 1."
         )
         if by_pairs:
-            refusals.add(
+            errors.add(
                 given.present(positive).any(0).sum() < 2, "Pairs need two classes in y_true."
             )
         result = (
@@ -180,33 +178,31 @@ def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pair
             if by_pairs
             else _averaged(area, given, positive, average)
         )
-        return xp.where(refusals.any, np.nan, result)
-    low, high = targets.two_values(given.labels, refusals)
+        return xp.where(errors.any, np.nan, result)
+    low, high = two_values(given.labels, errors)
     if given.labels.shape[1] == 1:
-        return xp.where(refusals.any, np.nan, _averaged(area, given, given.labels == high, "micro"))
-    refusals.add(
-        (low != high) & ~(targets.equal(high, np.ones(())) & (low.astype(float) >= -1)),
+        return xp.where(errors.any, np.nan, _averaged(area, given, given.labels == high, "micro"))
+    errors.add(
+        (low != high) & ~(equal(high, np.ones(())) & (low.astype(float) >= -1)),
         "With several labels, y_true must hold 0 and 1, or -1 and 1.",
     )
-    positive = targets.equal(given.labels, np.ones(()))
-    return xp.where(refusals.any, np.nan, _averaged(area, given, positive, average))
+    positive = equal(given.labels, np.ones(()))
+    return xp.where(errors.any, np.nan, _averaged(area, given, positive, average))
 
 
 def _average_precision(given: Targets, *, average: Average) -> tuple[Array, Any]:
-    xp, refusals = namespace(given.scores), Refusals()
-    given = targets.checked(given, refusals)
+    xp, errors = namespace(given.scores), InputErrors()
+    given = checked_targets(given, errors)
     if _has_classes(given):
-        positive = targets.one_hot(given.labels, None, given.scores.shape[1], refusals)
+        positive = one_hot(given.labels, None, given.scores.shape[1], errors)
     else:
-        low, high = targets.two_values(given.labels, refusals)
-        positive = targets.equal(
-            given.labels, np.ones(()) if given.named is None else given.named[0]
-        )
-        refusals.add((low != high) & ~positive.any(), "pos_label is not one of y_true's labels.")
+        low, high = two_values(given.labels, errors)
+        positive = equal(given.labels, np.ones(()) if given.named is None else given.named[0])
+        errors.add((low != high) & ~positive.any(), "pos_label is not one of y_true's labels.")
     average = "micro" if given.scores.shape[1] == 1 else average
     result = _averaged(areas.mean_precision, given, positive, average)
     has_positives = given.present(positive).any({"micro": None, "samples": 1}.get(average or "", 0))
-    return xp.where(refusals.any, np.nan, result), has_positives.all()
+    return xp.where(errors.any, np.nan, result), has_positives.all()
 
 
 def _averaged(

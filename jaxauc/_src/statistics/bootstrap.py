@@ -18,19 +18,15 @@ from jax import lax
 
 from jaxauc._src.exact import sorting
 from jaxauc._src.exact.exact import Exact, exact_of
-from jaxauc._src.inputs import causes, options, shapes
+from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
+from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, warn_if_nan
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    namespace,
-    search_rows,
-    widest_float,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
 from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.indexing import search_rows
 from jaxauc._src.numerics.scans import count_before, number_runs
 from jaxauc._src.readers import reading
 from jaxauc._src.tally import Interval
@@ -129,8 +125,8 @@ def bootstrap(
         samples = dispatch.compiled_once(_on_device)(rows, keys, reader=reader)
 
     interval = dispatch.host_first(_interval, samples, value, rows.num_units, level)
-    if not causes.holds_nan(value):
-        causes.warn_if_nan(interval, lambda: _TOO_FEW)
+    if not holds_nan(value):
+        warn_if_nan(interval, lambda: _TOO_FEW)
     return dispatch.to_device(interval)
 
 
@@ -194,7 +190,7 @@ def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, val
     leaves, structure = jax.tree.flatten(value)
     samples = [np.empty((len(keys), *np.shape(leaf))) for leaf in leaves]
     with warnings.catch_warnings(), jax.transfer_guard_device_to_host("allow"):
-        warnings.simplefilter("ignore", causes.NaNWarning)
+        warnings.simplefilter("ignore", NaNWarning)
         for i, draws in enumerate(_draws_on_host(keys, rows.num_units)):
             leaves = jax.tree.leaves(reader(rows.resampled(draws)))
             for column, leaf in zip(samples, leaves, strict=True):

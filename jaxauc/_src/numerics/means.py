@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, namespace, normal_quantile, ratio, weighted_sum
+from jaxauc._src.numerics.backends import Array, namespace, ratio, weighted_sum
+from jaxauc._src.numerics.distributions import normal_quantile
 
 
 def mean_of_defined(
@@ -54,3 +55,6 @@ def half_width(variance: Array, level: Array) -> Array:
     xp = namespace(variance)
     half = normal_quantile((1 - level) / 2, variance) * xp.sqrt(variance)
     return xp.where((level > 0) & (level < 1), half, np.nan)
+
+
+TOO_FEW_ROWS = "a variance needs more than one row of each class"

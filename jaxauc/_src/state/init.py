@@ -1,0 +1,93 @@
+"""Makes an empty state or buffer from the options of `init`."""
+
+from typing import Any
+
+from jaxauc._src.exact import buffer as buffers
+from jaxauc._src.exact.buffer import Buffer, BufferSpec
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.options import Resolution, Task
+from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.state import formats
+from jaxauc._src.state import state as states
+from jaxauc._src.state.state import State
+
+
+def init(
+    *,
+    num_thresholds: int | None = None,
+    thresholds: ArrayLike | None = None,
+    resolution: Resolution | None = None,
+    capacity: int | None = None,
+    window: int | None = None,
+    grouped: bool = False,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+    num_slices: int | None = None,
+    soft_labels: bool = False,
+) -> Any:
+    """An empty state. With no options it takes probabilities, logits or any other real scores.
+
+    Give at most one of the first five arguments, and at most one of `num_labels` and `num_classes`.
+
+    Args:
+      num_thresholds: Use TensorFlow's grid of this many even thresholds. Scores must lie in [0, 1].
+      thresholds: Use these finite thresholds, given in any order.
+      resolution: The size of the default grid: "high" (1 MiB a label, the default up to 128
+        labels times slices), "medium" (256 KiB, up to 2,048) or "low" (64 KiB). With "-v1" after
+        it, as in "high-v1", it is the grid of format v1: a target for restoring such a checkpoint.
+      capacity: Keep the rows themselves, up to this many, for exact results. Each score takes 8
+        bytes, and masked rows take none. If more rows come, results are NaN.
+      window: Keep this many of the latest rows, for exact results on those.
+      grouped: With `capacity` or `window`, also keep an id for each row: see `rows`.
+      num_labels: Labels and scores have shape `(..., num_labels)`.
+      num_classes: Labels are integers of shape `(...)`, and scores have shape
+        `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
+      num_slices: Count each row in one of this many slices, such as countries, whose ids `update`
+        takes as `slices`. Every result then has a slice axis first. It needs a grid.
+      soft_labels: A label y may be any number in [0, 1], as from mixup. Its row counts y as a
+        positive and 1 - y as a negative. With `num_classes`, labels may then have the shape of the
+        scores. It needs a grid.
+
+    Returns:
+      A `State` with no rows, or with `capacity` or `window` a `Buffer`.
+
+    Raises:
+      ValueError: The options conflict, or a state would exceed 2 GiB, or a buffer 8 GiB.
+    """
+    task = Task.of(num_labels, num_classes, num_slices, soft_labels)
+    return empty_stream(
+        name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped)
+    )
+
+
+def name_for(
+    task: Task,
+    num_thresholds: int | None,
+    thresholds: ArrayLike | None,
+    resolution: Resolution | None,
+    capacity: int | None,
+    window: int | None,
+    grouped: bool,
+) -> str:
+    """The name of what the options of `init` ask for. It puts nothing on a device."""
+    sizes = {"capacity": capacity, "window": window}
+    options.at_most_one(
+        num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution, **sizes
+    )
+    for name, size in sizes.items():
+        if size is not None:
+            if task.num_slices is not None or task.soft:
+                raise ValueError(
+                    f"num_slices and soft_labels need a grid; got {name}={size}. For exact results "
+                    "by slice, pass `grouped=True` and read `rows` with `grouped_auc`."
+                )
+            size = options.whole_number(name, size, least=1)
+            return BufferSpec(size, name == "window", bool(grouped), task).name
+    if grouped:
+        raise ValueError("grouped=True keeps an id for each row, so it needs capacity or window.")
+    return formats.name_of(formats.auc_spec(task, num_thresholds, thresholds, resolution))
+
+
+def empty_stream(name: str) -> State | Buffer:
+    spec = buffers.spec_of(name)
+    return buffers.empty(spec) if spec else states.empty(name)

@@ -1,0 +1,1 @@
+"""Figures that take rows or several results, and not one tally."""
