@@ -42,6 +42,7 @@ nav:
       - devices.md
       - checkpoints.md
       - pairwise.md
+      - recipes.md
       - mistakes.md
   - Libraries:
       - flax.md

@@ -3,76 +3,40 @@
     python examples/dashboard.py [folder]
     tensorboard --logdir folder
 
-It logs the AUC by country, the AUC of the latest rows, normalised entropy and calibration. Each
-batch is scored before it is trained on. At the end, the log is read back and checked.
+Each batch is scored before it is trained on. The last table is checked against scikit-learn.
 """
 
 import sys
 import tempfile
-from typing import NamedTuple
 
 import jax
 import numpy as np
 import optax
 from sklearn import metrics
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.summary import Writer
-from tensorboard.util.tensor_util import make_ndarray
 
 import jaxauc
-from jaxauc import log_loss
 
-jax.config.update("jax_num_cpu_devices", 4)  # To have several devices on any machine.
+jax.config.update("jax_num_cpu_devices", 4)  # This gives any machine several devices.
 TASKS, COUNTRIES = ["click", "purchase"], ["BR", "DE", "IN", "US"]
-STEPS, LOG_EVERY, BATCH, WINDOW, FEATURES = 120, 40, 8192, 50_000, 16
+LOGS, STEPS_A_LOG, BATCH, FEATURES = 3, 40, 8192, 16
+READERS = {
+    "lift_of_top_1000": lambda x: jaxauc.operating_point(x, max_predicted=1000).lift,
+    "ece": lambda x: jaxauc.calibration(x, from_logits=True, strategy="quantile").ece,
+}
 optimizer = optax.adam(0.1)
 
 
-class Metrics(NamedTuple):
-    auc: jaxauc.State  # Since the last log, by country and task.
-    loss: jaxauc.State  # Likewise.
-    latest: jaxauc.Buffer
-
-
 @jax.jit(donate_argnums=2)
-def train_step(params, moments, seen, features, labels, countries):
+def train_step(params, moments, auc, features, labels, countries):
     def loss(params):
         logits = features @ params["weights"] + params["biases"][countries]
         return optax.sigmoid_binary_cross_entropy(logits, labels).mean(), logits
 
     grads, logits = jax.grad(loss, has_aux=True)(params)
     updates, moments = optimizer.update(grads, moments)
-    seen = Metrics(
-        jaxauc.update(seen.auc, labels, logits, slices=countries),
-        log_loss.update(seen.loss, labels, logits, slices=countries),
-        jaxauc.update(seen.latest, labels, logits),
-    )
-    return optax.apply_updates(params, updates), moments, seen, logits
-
-
-def dashboard(seen):
-    """Every figure by its tag. Each has a last axis for the tasks."""
-    by_country = jaxauc.compute(seen.auc, average=None)
-    calibration = jaxauc.calibration(jaxauc.pool(seen.auc), from_logits=True)
-    return {f"auc/{country}": by_country[i] for i, country in enumerate(COUNTRIES)} | {
-        "auc/latest": jaxauc.compute(seen.latest, average=None),
-        "normalized_entropy": log_loss.normalized_entropy(jaxauc.pool(seen.loss), average=None),
-        "calibration": calibration.ratio,
-    }
-
-
-def by_scikit_learn(labels, logits, countries):
-    """The same figures for one task, from the rows since the last log."""
-    chances, base_rate = 1 / (1 + np.exp(-np.float64(logits))), np.full(len(labels), labels.mean())
-    return {
-        f"auc/{country}": metrics.roc_auc_score(labels[countries == i], logits[countries == i])
-        for i, country in enumerate(COUNTRIES)
-    } | {
-        "auc/latest": metrics.roc_auc_score(labels[-WINDOW:], logits[-WINDOW:]),
-        "normalized_entropy": metrics.log_loss(labels, chances)
-        / metrics.log_loss(labels, base_rate),
-        "calibration": chances.sum() / labels.sum(),
-    }
+    auc = jaxauc.update(auc, labels, logits, slices=countries)
+    return optax.apply_updates(params, updates), moments, auc, logits
 
 
 def traffic(rng):
@@ -87,40 +51,32 @@ def traffic(rng):
 
 def main(folder):
     mesh = jax.make_mesh((jax.device_count(),), ("data",), (jax.sharding.AxisType.Auto,))
-    shape = {"num_labels": len(TASKS), "num_slices": len(COUNTRIES)}
-    seen = Metrics(
-        jaxauc.init(**shape),
-        log_loss.init(from_logits=True, **shape),
-        jaxauc.init(window=WINDOW, num_labels=len(TASKS)),
-    )
-    params = {
-        "weights": np.zeros((FEATURES, len(TASKS))),
-        "biases": np.zeros((len(COUNTRIES), len(TASKS))),
-    }
-    carry = jax.device_put((params, optimizer.init(params), seen), jax.NamedSharding(mesh, jax.P()))
+    params = {"weights": np.zeros((FEATURES, 2)), "biases": np.zeros((len(COUNTRIES), 2))}
+    start = params, optimizer.init(params), jaxauc.init(num_labels=2, num_slices=len(COUNTRIES))
+    params, moments, auc = jax.device_put(start, jax.NamedSharding(mesh, jax.P()))
 
-    writer, rows = Writer(folder), []
-    for step, batch in zip(range(1, STEPS + 1), traffic(np.random.default_rng(0)), strict=False):
-        *carry, logits = train_step(
-            *carry, *jax.device_put(batch, jax.NamedSharding(mesh, jax.P("data")))
-        )
-        rows.append((batch[1], np.asarray(logits), batch[2]))
-        if step % LOG_EVERY == 0:
-            seen = carry[2]
-            for tag, values in jax.device_get(dashboard(seen)).items():
-                for task, value in zip(TASKS, values, strict=True):
-                    writer.add_scalar(f"{task}/{tag}", value, step)
-            carry[2] = seen._replace(auc=jaxauc.reset(seen.auc), loss=jaxauc.reset(seen.loss))
+    writer, batches = Writer(folder), traffic(np.random.default_rng(0))
+    for log in range(1, LOGS + 1):
+        auc, seen = jaxauc.reset(auc), []
+        for _ in range(STEPS_A_LOG):
+            batch = jax.device_put(next(batches), jax.NamedSharding(mesh, jax.P("data")))
+            params, moments, auc, logits = train_step(params, moments, auc, *batch)
+            seen.append(jax.device_get((batch[1], logits, batch[2])))
+        table = jaxauc.summary(auc, label_names=TASKS, slice_names=COUNTRIES, readers=READERS)
+        rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+        for row in rows:
+            for figure in "roc_auc", "average_precision", *READERS:
+                tag = f"{figure}/{row['label']}/{row['slice']}"
+                writer.add_scalar(tag, row[figure], log * STEPS_A_LOG)
     writer.close()
 
-    log = EventAccumulator(folder).Reload()
-    labels, logits, countries = map(np.concatenate, zip(*rows[-LOG_EVERY:], strict=True))
-    print(f"{'':30}{'logged':>10}{'expected':>10}")
-    for i, task in enumerate(TASKS):
-        for tag, expected in by_scikit_learn(labels[:, i], logits[:, i], countries).items():
-            logged = make_ndarray(log.Tensors(f"{task}/{tag}")[-1].tensor_proto)
-            print(f"{task + '/' + tag:30}{logged:10.5f}{expected:10.5f}")
-            assert abs(logged - expected) < 1e-4
+    labels, logits, countries = map(np.concatenate, zip(*seen, strict=True))
+    for row in rows:
+        kept = (np.take(COUNTRIES, countries) == row["slice"]) | (row["slice"] == "all")
+        tasks = (np.array(TASKS) == row["label"]) | (row["label"] == "macro")
+        expected = metrics.roc_auc_score(labels[kept][:, tasks], logits[kept][:, tasks])
+        print(f"{row['slice']:4}{row['label']:9} AUC {row['roc_auc']:.5f}, exactly {expected:.5f}")
+        assert abs(row["roc_auc"] - expected) < 1e-4
 
 
 if __name__ == "__main__":

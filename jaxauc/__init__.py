@@ -27,7 +27,9 @@ from jaxauc._src.state.update import update
 from jaxauc._src.statistics.bootstrap import bootstrap
 from jaxauc._src.statistics.compare import Comparison, compare
 from jaxauc._src.statistics.grouped import grouped_auc
+from jaxauc._src.statistics.jackknife import jackknife
 from jaxauc._src.statistics.sklearn import average_precision_score, roc_auc_score
+from jaxauc._src.statistics.summary import summary
 from jaxauc._src.tally import Interval
 
 __version__ = "0.4.0"
@@ -62,6 +64,7 @@ __all__ = [
     "from_checkpoint",
     "grouped_auc",
     "init",
+    "jackknife",
     "log_loss",
     "merge",
     "operating_point",
@@ -73,6 +76,7 @@ __all__ = [
     "roc_curve",
     "rows",
     "select",
+    "summary",
     "totals",
     "update",
 ]

@@ -35,6 +35,7 @@ for _reader in (
     jaxauc.average_precision,
     jaxauc.partial_auc,
     jaxauc.equal_error_rate,
+    jaxauc.grouped_auc,
 ):
     _saved_by_name(_reader)
 

@@ -7,7 +7,6 @@ and the legend sums them up.
 
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -15,6 +14,8 @@ import numpy as np
 
 import jaxauc
 from jaxauc._src import extras
+from jaxauc._src.inputs.explanations import silenced
+from jaxauc._src.inputs.options import Strategy
 from jaxauc._src.state.sources import Readable, require_readable
 
 extras.require("matplotlib", extra="plot")
@@ -138,6 +139,7 @@ def calibration(
     *,
     from_logits: bool = False,
     num_bins: int = 10,
+    strategy: Strategy = "uniform",
     ax: Axes | None = None,
     names: Names = None,
     **line: Any,
@@ -148,6 +150,7 @@ def calibration(
       x: As in `roc`.
       from_logits: As in `jaxauc.calibration`.
       num_bins: As in `jaxauc.calibration`.
+      strategy: As in `jaxauc.calibration`.
       ax: As in `roc`.
       names: As in `roc`.
       **line: As in `roc`.
@@ -157,7 +160,9 @@ def calibration(
     """
 
     def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
-        result = jaxauc.calibration(model, from_logits=from_logits, num_bins=num_bins)
+        result = jaxauc.calibration(
+            model, from_logits=from_logits, num_bins=num_bins, strategy=strategy
+        )
         return result.predicted, result.observed, {"ECE": result.ece}
 
     models = curves_of(x, names, measure, line.get("label"))
@@ -169,9 +174,7 @@ def calibration(
 
 def _quietly(reader: Callable[..., Any], model: Readable, **options: Any) -> Any:
     """For all but one of a plot's readers, which would each give the same warning."""
-    with warnings.catch_warnings():
-        for category in jaxauc.NaNWarning, jaxauc.CrowdingWarning:
-            warnings.simplefilter("ignore", category)
+    with silenced(jaxauc.NaNWarning, jaxauc.CrowdingWarning):
         return reader(model, **options)
 
 

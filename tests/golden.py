@@ -65,7 +65,7 @@ def read(x, *, is_estimated=False):
         "pr": jaxauc.compute(x, curve="PR"),
         "average_precision": jaxauc.average_precision(x),
         "partial_auc": jaxauc.partial_auc(x, 0.2),
-        "interval": jaxauc.confidence_interval(x, frequencies=True),
+        "interval": jaxauc.confidence_interval(x, frequencies=True, method="wald"),
     }
 
 

@@ -132,6 +132,21 @@ def binormal(rows, seed=0, prevalence=0.4, gap=1.2):
     return labels, np.float32(rng.normal(size=rows) + gap * (labels - 0.5))
 
 
+def clustered(seed, num_users, gaps=(1,)):
+    """Labels, the scores of a model for each gap, and users, each of whom has five like rows.
+
+    In the population, 40% are positive, and the scores of each class have unit variance.
+    """
+    rng, users = np.random.default_rng(seed), np.arange(5 * num_users, dtype=np.int32) // 5
+    labels = rng.random(len(users)) < rng.beta(0.4, 0.6, num_users)[users]
+
+    def noise():
+        return (rng.normal(size=num_users)[users] + rng.normal(size=len(users))) / 2**0.5
+
+    shared = noise()
+    return labels, *(np.float32(gap * labels + 0.8 * shared + 0.6 * noise()) for gap in gaps), users
+
+
 def sigmoid(logits):
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-logits))

@@ -4,6 +4,7 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
+import simulations
 from scipy import stats
 from sklearn import metrics
 from support import S, Y, binormal, close, nan_because, same
@@ -59,6 +60,12 @@ def test_coverage_on_clustered_rows_where_delong_falls_short():
     assert delongs < 0.8
 
 
+@pytest.mark.slow
+def test_coverage_with_ten_clusters():
+    """Plain percentiles cover 90% here."""
+    close(simulations.of_bootstrap(10), 0.95, 0.025)
+
+
 @jax.jit
 def _by_cluster(labels, scores, key, clusters):
     return bootstrap(jaxauc.compute, labels, scores, key=key, clusters=clusters, num_samples=400)
@@ -86,6 +93,18 @@ def test_jit_and_padding_change_nothing(clusters):
     }
     same(call(*padded, **extra), expected)
     jax.tree.map(close, jax.jit(call)(*padded, **extra), expected)
+
+
+def test_few_clusters_take_percentiles_further_out():
+    seen = []
+
+    def record(x):
+        seen.append(jaxauc.compute(x))
+        return seen[-1]
+
+    ends = bootstrap(record, LABELS, SCORES, clusters=np.arange(300) % 10, num_samples=401)
+    tail = stats.norm.sf(stats.t.isf(0.025, 9) * (10 / 9) ** 0.5)
+    close(ends, np.quantile(seen[1:], [tail, 1 - tail], method="nearest"))
 
 
 def test_classes_and_level():

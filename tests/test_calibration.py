@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +56,66 @@ def test_logits_and_weights(source, num_bins):
     expected = by_definition(labels, sigmoid(np.float64(z)), weights, num_bins)
     for field, value in zip(result, expected, strict=True):
         close_or_nan(field, value)
+
+
+def test_quantile_edges_that_fall_on_a_row_are_rounded_as_in_scikit_learn():
+    for rows in 13, 61, 301, 1000, 10_000:
+        labels, z = binormal(rows)
+        for scores, num_bins in itertools.product(
+            [sigmoid(z), sigmoid(np.float64(z))], range(1, 21)
+        ):
+            expected = calibration.calibration_curve(
+                labels, scores, n_bins=num_bins, strategy="quantile"
+            )
+            x = jaxauc.exact(labels, scores)
+            result = jaxauc.calibration(x, num_bins=num_bins, strategy="quantile")
+            close([field[result.weight > 0] for field in result[:2]], expected[::-1], 1e-12)
+
+
+@every_source
+@pytest.mark.parametrize(("rows", "digits"), [(301, 7), (300, 7), (300, 1), (4, 7)])
+def test_quantile_bins_equal_scikit_learns(source, rows, digits):
+    labels, z = binormal(rows, 1)
+    scores = np.float32(sigmoid(z - 1).round(digits))
+    within = 1e-4 if source is streamed else 1e-6
+    for num_bins in 1, 5, 10:
+        observed, predicted = calibration.calibration_curve(
+            labels, np.float64(scores), n_bins=num_bins, strategy="quantile"
+        )
+        result = jaxauc.calibration(source(labels, scores), num_bins=num_bins, strategy="quantile")
+        has_rows = np.asarray(result.weight) > 0
+        close([np.asarray(x)[has_rows] for x in result[:2]], [predicted, observed], within)
+
+
+@pytest.mark.parametrize("source", [streamed, jaxauc.exact])
+def test_quantile_bins_show_what_even_bins_hide(source):
+    """The model is six times too high on its lower rows, and too low by as much on the rest."""
+    rng = np.random.default_rng(0)
+    scores = np.float32(sigmoid(rng.normal(-5, 0.3, 200_000)))
+    labels = rng.random(200_000) < scores * np.where(scores < np.median(scores), 1 / 6, 1.5)
+    order = scores.argsort().reshape(10, -1)
+    expected = np.abs(scores[order].mean(1) - labels[order].mean(1)).mean()
+    x = source(labels, scores)
+    result = jax.jit(lambda x: jaxauc.calibration(x, strategy="quantile"))(x)
+    close(result.weight, 20_000, 1)
+    close(result.ece, expected, 2e-5)
+    assert expected > 10 * jaxauc.calibration(x).ece
+
+
+@exact_sources
+def test_quantile_bins_have_equal_weight_at_any_scale(source):
+    labels, z = binormal(300)
+    scores, weights = sigmoid(z), 1 + np.arange(300) % 3
+    repeated = jaxauc.exact(labels.repeat(weights), scores.repeat(weights))
+    expected = jaxauc.calibration(repeated, strategy="quantile")
+    for scale in 1, 1e-3:
+        result = jaxauc.calibration(source(labels, scores, scale * weights), strategy="quantile")
+        close(result[:2], expected[:2], 1e-5)
+
+
+def test_quantile_bins_keep_a_fixed_grids_bin_whole():
+    state = streamed([0, 0, 1, 1], [0.1, 0.1, 0.15, 0.9], thresholds=[0.2])
+    close(jaxauc.calibration(state, num_bins=2, strategy="quantile").weight, [3, 1])
 
 
 def bfloat16(x):
@@ -126,6 +188,8 @@ def test_refusals():
     nan_because("no rows", jaxauc.calibration, jaxauc.init())
     with pytest.raises(ValueError, match="softmax"):
         jaxauc.calibration(jaxauc.init(num_classes=2), from_logits=True)
+    with pytest.raises(ValueError, match="strategy"):
+        jaxauc.calibration(jaxauc.init(), strategy="even")
     for num_bins in 0, 10**6:
         with pytest.raises(ValueError, match="num_bins"):
             jaxauc.calibration(jaxauc.init(), num_bins=num_bins)

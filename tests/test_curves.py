@@ -197,3 +197,35 @@ def test_tpr_at_a_rare_fpr():
     assert point.fpr <= 1e-4
     close(point.tpr, tpr[fpr <= 1e-4].max(), 2e-3)
     close(jaxauc.partial_auc(state, 1e-3), metrics.roc_auc_score(labels, z, max_fpr=1e-3), 1e-4)
+
+
+@every_source
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_top_k(source, transform):
+    labels, scores = binormal(300)
+    budgets, ranked = np.array([1, 7, 50, 299, 300, 999]), labels[np.argsort(-scores)]
+    top = transform(jaxauc.operating_point)(source(labels, scores), max_predicted=budgets)
+    precision = np.array([ranked[:k].mean() for k in budgets])
+    close([top.tp + top.fp, top.precision], [budgets.clip(max=300), precision])
+    close(top.lift, precision / labels.mean())
+    close(top.accuracy, [metrics.accuracy_score(ranked, np.arange(300) < k) for k in budgets])
+
+
+@every_source
+def test_a_budget_splits_no_tie_and_joins_other_limits(source):
+    x = source([1, 0, 1, 0, 1], [5, 4, 3, 3, 1], [0.1, 0.2, 0.3, 0.3, 1])
+    point = jaxauc.operating_point(x, max_predicted=[0, 0.3, 0.8, 0.9])
+    close([point.tp, point.fp], [[0, 0.1, 0.1, 0.4], [0, 0.2, 0.2, 0.5]])
+    close(jaxauc.operating_point(x, max_predicted=0.8, min_precision=0.3)[1:3], [0.1, 0])
+    nan_because("no threshold", jaxauc.operating_point, x, max_predicted=0.8, min_tpr=0.5)
+    for budget in -1, np.nan:
+        with pytest.raises(ValueError, match="max_predicted must"):
+            jaxauc.operating_point(x, max_predicted=budget)
+
+
+def test_top_k_of_a_long_stream():
+    labels, scores = binormal(200_000, prevalence=0.02, gap=2)
+    budgets, ranked = np.array([100, 5000, 60_000]), labels[np.argsort(-scores)]
+    top = jaxauc.operating_point(streamed(labels, scores), max_predicted=budgets)
+    close(top.tp + top.fp, budgets - 0.5, 0.5)
+    close(top.precision, [ranked[:k].mean() for k in budgets], 1e-3)

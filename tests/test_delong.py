@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
-from support import S, Y, binormal, close, every_source, nan_because, streamed, traced
+import simulations
+from scipy import special, stats
+from support import S, Y, binormal, close, clustered, every_source, nan_because, streamed, traced
 
 import jaxauc
 
@@ -29,9 +30,43 @@ def test_interval_from_the_pairs_with_weights_as_frequencies(source, level):
     pairs = in_order(labels.repeat(weights), scores.repeat(weights))
     expected = stats.norm.interval(level, pairs.mean(), standard_error(pairs))
     close(
-        jaxauc.confidence_interval(source(labels, scores, weights), level=level, frequencies=True),
+        jaxauc.confidence_interval(
+            source(labels, scores, weights), level=level, frequencies=True, method="wald"
+        ),
         expected,
     )
+
+
+@every_source
+def test_the_default_is_students_interval_on_the_logit_scale(source):
+    labels, scores = binormal(60, prevalence=0.15)
+    pairs = in_order(labels, scores.round(1))
+    parts = np.array([pairs.mean(1 - axis).var(ddof=1) / pairs.shape[axis] for axis in (0, 1)])
+    dof, auc = parts.sum() ** 2 / (parts**2 / (np.array(pairs.shape) - 1)).sum(), pairs.mean()
+    ends = stats.t.interval(0.9, dof, special.logit(auc), parts.sum() ** 0.5 / auc / (1 - auc))
+    close(
+        jaxauc.confidence_interval(source(labels, scores.round(1)), level=0.9), special.expit(ends)
+    )
+
+
+@every_source
+@pytest.mark.parametrize(("slope", "hits"), [(1, 8), (0, 4), (-1, 0)])
+def test_with_no_variance_it_is_wilsons_interval(source, slope, hits):
+    x = source(np.arange(30) >= 22, np.float32(slope * np.arange(30) / 7))
+    close(jaxauc.confidence_interval(x), stats.binomtest(hits, 8).proportion_ci(method="wilson"))
+
+
+@pytest.mark.parametrize(
+    ("positives", "negatives", "auc", "least"),
+    [(20, 20, 0.99, 0.94), (20, 20, 0.8, 0.94), (100, 100, 0.99, 0.92), (5, 500, 0.8, 0.92)],
+)
+def test_coverage_on_small_samples(positives, negatives, auc, least):
+    assert least < simulations.of_delong(positives, negatives, auc) < 0.985
+
+
+def test_an_unknown_method():
+    with pytest.raises(ValueError, match="method must be one of"):
+        jaxauc.confidence_interval(jaxauc.init(), method="delong")
 
 
 def test_the_95_percent_interval_covers_about_95_percent():
@@ -64,7 +99,7 @@ def test_sampling_weights_by_hand(source):
         for w, placement in ((p, pairs @ n), (n, p @ pairs))
     )
     expected = stats.norm.interval(0.95, auc, np.sqrt(variance))
-    close(jaxauc.confidence_interval(source(labels, scores, weights)), expected)
+    close(jaxauc.confidence_interval(source(labels, scores, weights), method="wald"), expected)
 
 
 def sampled(chance):
@@ -143,6 +178,50 @@ def test_compare_tests_each_label_alone(compare):
     together = compare(labels, a, b, mask=mask, num_labels=3)
     alone = jaxauc.compare(labels[:, 2], a[:, 2], b[:, 2], mask=mask[:, 2])
     close([x[2] for x in jax.tree.leaves(together)], jax.tree.leaves(alone), 2e-5)
+
+
+@eager_and_jit
+def test_compare_with_weights_by_hand(compare):
+    labels, a, b, _ = clustered(0, 40, gaps=(1, 0.5))
+    weights = np.float32(np.random.default_rng(1).lognormal(size=200))
+    pairs = in_order(labels, a.round(1)) - in_order(labels, b)
+    p, n = (weights[side] / weights[side].sum(dtype=float) for side in (labels, ~labels))
+    gap = p @ pairs @ n
+    variance = sum(w**2 @ (x - gap) ** 2 / (1 - w @ w) for w, x in ((p, pairs @ n), (n, p @ pairs)))
+    for scale in 1, 1e-9:
+        result = compare(labels, a.round(1), b, scale * weights)
+        close([result.difference, result.z], [gap, gap / variance**0.5], 1e-5)
+
+
+@eager_and_jit
+def test_compare_with_clusters_by_obuchowskis_formula(compare):
+    labels, a, b, users = clustered(0, 40, gaps=(1, 0.5))
+    pairs = in_order(labels, a) - in_order(labels, b)
+    (m, n), gap = pairs.shape, pairs.mean()
+    of_p = np.bincount(users[labels], pairs.mean(1) - gap, 40)
+    of_n = np.bincount(users[~labels], pairs.mean(0) - gap, 40)
+    with_p, with_n = len(set(users[labels])), len(set(users[~labels]))
+    s10, s01 = with_p / (with_p - 1) / m * of_p @ of_p, with_n / (with_n - 1) / n * of_n @ of_n
+    variance = s10 / m + s01 / n + 2 * (40 / 39 * of_p @ of_n) / (m * n)
+    close(compare(labels, a, b, clusters=1000 - 7 * users).z, gap / variance**0.5, 1e-5)
+    close(compare(labels, a, b, clusters=np.arange(200)).z, compare(labels, a, b).z, 1e-5)
+    padded = (np.r_[x, x[:3]] for x in (labels, a, b))
+    result = compare(*padded, mask=np.arange(203) < 200, clusters=np.r_[users, 50, 51, 52])
+    close(result.z, gap / variance**0.5, 1e-5)
+
+
+@pytest.mark.slow
+def test_compare_rejects_a_true_null_one_time_in_twenty():
+    *ours, ignoring_clusters = simulations.of_compare()
+    close(ours, 0.055, 0.015)
+    assert ignoring_clusters > 0.1
+
+
+def test_compare_refuses_bad_clusters():
+    nan_because("more than one cluster", jaxauc.compare, Y, S, -S, clusters=[1, 2, 3, 2])
+    for clusters in S, [1, 2]:
+        with pytest.raises(ValueError, match="clusters must"):
+            jaxauc.compare(Y, S, S, clusters=clusters)
 
 
 def test_a_tiny_p_value():

@@ -7,6 +7,7 @@ import pathlib
 import re
 
 import jax
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from support import import_nnx
@@ -53,7 +54,7 @@ def test_page(page, tmp_path, monkeypatch):
 )
 def test_docstrings(path):
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    result = doctest.testmod(module, extraglobs={"jax": jax, "jaxauc": jaxauc})
+    result = doctest.testmod(module, extraglobs={"jax": jax, "np": np, "jaxauc": jaxauc})
     assert result.attempted and not result.failed
 
 

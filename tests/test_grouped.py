@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics
 from support import S, Y, awkward, binormal, close, close_or_nan, nan_because, pairwise_auc
 
 import jaxauc
@@ -72,3 +73,32 @@ def test_bad_input():
         jaxauc.grouped_auc(Y, Y, S)
     with pytest.raises(ValueError, match=r"groups \(3,\)"):
         jaxauc.grouped_auc(Y, S, [1, 2, 3])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_grouped_buffer_is_read_label_by_label(transform):
+    labels, scores = (x.reshape(-1, 2) for x in binormal(200))
+    users, mask = np.arange(100) % 4, scores > -1.5
+    buffer = jaxauc.init(capacity=120, grouped=True, num_labels=2)
+    buffer = jaxauc.update(buffer, labels, scores, mask=mask, groups=users)
+    by_user = [
+        [
+            metrics.roc_auc_score(labels[rows, i], scores[rows, i])
+            for rows in (users == np.c_[:4]) & mask[:, i]
+        ]
+        for i in (0, 1)
+    ]
+    close(transform(jaxauc.grouped_auc)(buffer), np.mean(by_user, 1))
+    close(jaxauc.grouped_auc(jaxauc.select(buffer, label=1), average=None), by_user[1])
+
+
+def test_a_buffer_that_has_no_grouped_auc():
+    start = jaxauc.init(capacity=3, grouped=True)
+    nan_because("room for 3", jaxauc.grouped_auc, jaxauc.update(start, Y, S, groups=1))
+    nan_because("swapped", jaxauc.grouped_auc, jaxauc.update(start, S[:2], Y[:2], groups=1))
+    nan_because("no rows", jaxauc.grouped_auc, start)
+    for x in jaxauc.init(capacity=3), jaxauc.init(), Y:
+        with pytest.raises(TypeError, match="grouped=True"):
+            jaxauc.grouped_auc(x)
+    with pytest.raises(ValueError, match="mask"):
+        jaxauc.grouped_auc(start, mask=True)

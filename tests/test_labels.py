@@ -91,7 +91,10 @@ def test_an_invalid_row_spoils_its_own_label_and_every_average(source):
         close_or_nan(jaxauc.confusion(x, [0.2, 0.7]).fp, [[1, 0], [np.nan] * 2, [2, 1]])
         close_or_nan(jaxauc.roc_curve(x).tpr[:, -1], [1, np.nan, 1])
         close_or_nan(jaxauc.operating_point(x, min_tpr=1).fp, [1, np.nan, 2])
-        close_or_nan(jaxauc.confidence_interval(x).upper, [1, np.nan, 0.25 + 1.959964 / 8**0.5])
+        close_or_nan(
+            jaxauc.confidence_interval(x, method="wald").upper,
+            [1, np.nan, 0.25 + 1.959964 / 8**0.5],
+        )
     close(jaxauc.totals(x).invalid, [0, 2, 0])
 
 

@@ -87,7 +87,11 @@ def test_asah(reference_data, source, score, auc, variance, raw, standardized):
     close(jaxauc.compute(x), auc)
     # A state cannot tell the order of two pairs of ndka values, which moves the variance.
     within = 2e-5 if (source, score) == (streamed, "ndka") else 1e-6
-    close(jaxauc.confidence_interval(x), stats.norm.interval(0.95, auc, np.sqrt(variance)), within)
+    close(
+        jaxauc.confidence_interval(x, method="wald"),
+        stats.norm.interval(0.95, auc, np.sqrt(variance)),
+        within,
+    )
     close(jaxauc.partial_auc(x, 0.1, standardized=False), raw)
     close(jaxauc.partial_auc(x, 0.1), standardized)
 

@@ -6,8 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import jax
-
 from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
@@ -123,5 +121,5 @@ class Interval(NamedTuple):
       upper: The upper end.
     """
 
-    lower: jax.Array
-    upper: jax.Array
+    lower: Array
+    upper: Array

@@ -409,10 +409,10 @@ def rows(buffer: Buffer) -> Rows:
         )
     if not dispatch.is_traced(buffer) and (cause := why_incomplete(buffer)):
         raise ValueError(f"The rows cannot be given back: {cause}.")
-    return dispatch.host_first(_rows, buffer)
+    return dispatch.host_first(rows_of, buffer)
 
 
-def _rows(buffer: Buffer) -> Rows:
+def rows_of(buffer: Buffer) -> Rows:
     spec, header, kept = _kept(buffer)
     xp = namespace(kept["scores"])
     oldest = xp.where(spec.num_kept(header) == spec.capacity, header.head, 0)

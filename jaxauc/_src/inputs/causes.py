@@ -22,7 +22,7 @@ class Cause(enum.IntEnum):
     MASK = (
         0,
         "rows have a mask that is neither 0 nor 1",
-        "pass fractions as `weights=`; `select` and `pool` also count a slice id out of range here",
+        "pass fractions as `weights=`",
     )
     WEIGHT = 1, "rows have a negative, infinite or NaN weight", "for padding, pass `mask=`"
     FRACTIONAL_LABEL = (

@@ -1,8 +1,9 @@
 """What to tell the user when a result is NaN."""
 
+import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
@@ -114,3 +115,12 @@ def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
     if holds_nan(result):
         warn(f"The result is NaN: {cause()}.", NaNWarning)
     return result
+
+
+@contextlib.contextmanager
+def silenced(*categories: type[Warning]) -> Iterator[None]:
+    """Hides warnings from calls that would only repeat what another call has said."""
+    with warnings.catch_warnings():
+        for category in categories:
+            warnings.simplefilter("ignore", category)
+        yield

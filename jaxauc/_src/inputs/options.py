@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -15,6 +16,8 @@ GroupAverage: TypeAlias = Literal["macro", "weighted", "micro", "rows", None]
 Curve: TypeAlias = Literal["ROC", "PR", "PRGAIN"]
 BoundedCurve: TypeAlias = Literal["ROC", "PR"]
 Goal: TypeAlias = Literal["precision", "f1"]
+IntervalMethod: TypeAlias = Literal["logit", "wald"]
+Strategy: TypeAlias = Literal["uniform", "quantile"]
 Resolution: TypeAlias = Literal["high", "medium", "low", "high-v1", "medium-v1", "low-v1"]
 SummationMethod: TypeAlias = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
@@ -133,13 +136,22 @@ def fraction(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> A
 
 
 def fractions(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> Array:
-    """Floats in [0, 1]. The range of traced ones is left for the caller to check."""
+    """Floats in [0, 1], less any ends in `exclude`. The caller checks the range of traced ones."""
+    interval = f"{'(' if 0 in exclude else '['}0, 1{')' if 1 in exclude else ']'}"
+    return _floats(name, value, lambda x: 0 <= x <= 1 and x not in exclude, f"lie in {interval}")
+
+
+def amounts(name: str, value: ArrayLike) -> Array:
+    """Floats from 0 up. The caller checks the range of traced ones."""
+    return _floats(name, value, lambda x: x >= 0, "be a number of rows, or a weight, from 0 up")
+
+
+def _floats(name: str, value: ArrayLike, is_valid: Callable[[float], bool], rule: str) -> Array:
     array = as_array(name, value)
     if is_traced(array):
         return array if array.dtype == np.float64 else array.astype(np.float32)
     numbers = np.asarray(to_host(array), np.float32 if array.dtype == np.float32 else np.float64)
     for number in numbers.ravel().tolist():
-        if not 0 <= number <= 1 or number in exclude:
-            interval = f"{'(' if 0 in exclude else '['}0, 1{')' if 1 in exclude else ']'}"
-            raise ValueError(f"{name} must lie in {interval}; got {number}.")
+        if not is_valid(number):
+            raise ValueError(f"{name} must {rule}; got {number}.")
     return numbers

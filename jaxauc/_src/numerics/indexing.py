@@ -56,6 +56,15 @@ def put(array: Any, indices: Any, values: Array | float) -> Array:
     return array
 
 
+def replaced(array: Array, index: Any, values: Array) -> Array:
+    """A copy of `array` with `values` at a static index."""
+    if isinstance(array, jax.Array):
+        return array.at[index].set(values)
+    array = array.copy()
+    array[index] = values
+    return array
+
+
 def look_up(table: Array, slots: Array) -> Array:
     """The entries of a table `(n, labels, size)` at each label's slots, `(labels, ...)`."""
     flat = table.reshape(len(table), -1)

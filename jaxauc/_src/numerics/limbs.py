@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxauc._src.numerics.backends import namespace
+
 Limbs: TypeAlias = tuple[jax.Array, jax.Array]
 
 
@@ -25,8 +27,8 @@ def _two_sum(a: jax.Array, b: jax.Array) -> Limbs:
 
     Knuth's form needs no ordering, but XLA simplifies it to nothing when one side is a constant.
     """
-    ordered = jnp.abs(a) >= jnp.abs(b)
-    return _fast_two_sum(jnp.where(ordered, a, b), jnp.where(ordered, b, a))
+    xp, ordered = namespace(a, b), abs(a) >= abs(b)
+    return _fast_two_sum(xp.where(ordered, a, b), xp.where(ordered, b, a))
 
 
 def add(a: Limbs, b: tuple[jax.Array, ...]) -> Limbs:

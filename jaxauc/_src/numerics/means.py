@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxauc._src.numerics.backends import Array, namespace, ratio, weighted_sum
-from jaxauc._src.numerics.distributions import normal_quantile
 
 
 def mean_of_defined(
@@ -48,13 +47,6 @@ def variance_of_mean(deviations: Array, influences: Array) -> Array:
     per_row = influences.sum(-1)  # One over the effective number of rows.
     variance = ratio(weighted_sum(influences, deviations**2), 1 - per_row).clip(0)
     return namespace(influences).where((per_row > 0) & (per_row < 0.9999), variance, np.nan)
-
-
-def half_width(variance: Array, level: Array) -> Array:
-    """Half of a normal interval that covers `level`, or NaN for a level outside (0, 1)."""
-    xp = namespace(variance)
-    half = normal_quantile((1 - level) / 2, variance) * xp.sqrt(variance)
-    return xp.where((level > 0) & (level < 1), half, np.nan)
 
 
 TOO_FEW_ROWS = "a variance needs more than one row of each class"

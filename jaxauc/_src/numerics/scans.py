@@ -116,3 +116,10 @@ def starts_of_runs(*keys: Array) -> Array:
 def number_runs(*keys: Array) -> Array:
     """Numbers the runs of equal keys among sorted rows, from 0."""
     return starts_of_runs(*keys).cumsum(dtype=np.int32) - 1
+
+
+def number_ids(ids: Array, *first: Array) -> Array:
+    """Numbers the distinct ids from 0, in the order of any `first` keys and then of the id."""
+    xp = namespace(ids)
+    order = xp.lexsort((ids, *first))
+    return number_runs(*(key[order] for key in (ids, *first)))[xp.argsort(order)]

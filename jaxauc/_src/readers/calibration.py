@@ -1,6 +1,6 @@
 """Whether scores, read as probabilities, match how often their rows are positive.
 
-To tell them from the bins of a tally, the equal parts of [0, 1] are called ranges here.
+In this file a bin is one point of the reliability curve, and has nothing to do with a grid's bins.
 """
 
 import functools
@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.explanations import holds_nan, warn_if_nan
+from jaxauc._src.inputs.options import Strategy
 from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_float
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import search, take
 from jaxauc._src.numerics.loops import each_row
+from jaxauc._src.numerics.scans import monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
 from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import Line, in_line, with_ties_found
@@ -49,25 +51,33 @@ class Calibration(NamedTuple):
 
 
 @takes_readable
-def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -> Calibration:
-    """How well the scores serve as probabilities.
+def calibration(
+    x: Readable, *, from_logits: bool = False, num_bins: int = 10, strategy: Strategy = "uniform"
+) -> Calibration:
+    """How well the scores serve as probabilities: a reliability curve, and three figures.
 
-    It is exact for a buffer and for `exact`. The default grid estimates where its rows lie. A fixed
-    grid spreads them evenly between its thresholds, within [0, 1], and so is only as fine as those.
+    Rows are put in bins by their probability. In a calibrated model, each bin's mean probability is
+    the share of it that is positive. The result is exact for a buffer and for `exact`. The default
+    grid estimates where its rows lie. A fixed grid spreads them evenly between its thresholds,
+    within [0, 1], and so is only as fine as those.
 
     Args:
       x: A state, a buffer or the result of `exact`.
       from_logits: The scores are logits. Otherwise one outside [0, 1] makes its label NaN.
-      num_bins: The number of equal bins, at most 65,536. Each includes its upper edge, as in
-        scikit-learn's `calibration_curve`.
+      num_bins: The number of bins, at most 65,536. Each includes its upper edge.
+      strategy: "uniform" gives bins of equal width, and "quantile" bins of equal weight, as in
+        scikit-learn's `calibration_curve`. Use "quantile" for rare positives, whose rows would
+        nearly all fall in the first even bin. A tie stays in one bin, as do the rows between two
+        thresholds of a fixed grid, so some bins can be empty.
 
     Returns:
       The curve and the figures, after any slice and label axes.
 
     Examples:
-      >>> result = jaxauc.calibration(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), num_bins=2)
-      >>> print(result.predicted, result.observed, f"{result.ece:.2f}")
-      [0.2 0.7] [0.5 0.5] 0.25
+      >>> result = jaxauc.exact([0, 0, 0, 1], [0.01, 0.03, 0.06, 0.08])
+      >>> curve = jaxauc.calibration(result, num_bins=2, strategy="quantile")
+      >>> print(curve.predicted, curve.observed, f"{curve.ece:.3f}")
+      [0.02 0.07] [0.  0.5] 0.225
     """
     num_bins = options.whole_number("num_bins", num_bins, least=1)
     if num_bins > MAX_BINS:
@@ -77,7 +87,8 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
             "A class's logit does not give its probability without the others of its row. Give "
             "`update` the softmax, and leave out `from_logits`."
         )
-    settings: Any = {"from_logits": bool(from_logits), "num_bins": num_bins}
+    strategy = options.one_of("strategy", strategy, Strategy)
+    settings: Any = {"from_logits": bool(from_logits), "num_bins": num_bins, "strategy": strategy}
     result, margin = reading.evaluate(_calibration, x, **settings)
     crowding.warn_if_open(margin)
 
@@ -90,8 +101,10 @@ def calibration(x: Readable, *, from_logits: bool = False, num_bins: int = 10) -
     return reading.for_user(x, result)
 
 
-def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: int) -> Estimated:
-    line, edges = in_line(source, tally), _Edges.of(num_bins, from_logits, tally.lowest.dtype)
+def _calibration(
+    source: Source, tally: Tally, *, from_logits: bool, num_bins: int, strategy: Strategy
+) -> Estimated:
+    line = in_line(source, tally)
     xp, dtype = namespace(line.positives), widest_float(line.positives)
     positives, negatives = (total.astype(dtype) for total in line.totals)
     total = positives + negatives
@@ -103,12 +116,15 @@ def _calibration(source: Source, tally: Tally, *, from_logits: bool, num_bins: i
     is_outside = ((line.highest < 0) | (line.lowest > 1)) & (not from_logits)
     outside = (is_outside & (line.positives + line.negatives > 0)).any(1, keepdims=True)
 
-    index, passed, width = edges.cut(line, low, high)
-    in_ranges = functools.partial(_in_ranges, index, passed)
-    weight = in_ranges(line.positives.astype(dtype) + line.negatives.astype(dtype))
-    share, hits, expected = ratio(weight, total), in_ranges(p), in_ranges((p + n) * chance)
-    # Of a bin that an edge cuts, the upper piece lies above the mean and the lower piece below.
-    lift = take(p + n, index) * width * passed * (1 - passed) / 2
+    if strategy == "quantile":
+        index, passed = _quantile_edges(source, line, low, num_bins)
+    else:
+        index, passed = _uniform_edges(line, low, high, num_bins, from_logits)
+    in_bins = functools.partial(_in_bins, index, passed)
+    weight = in_bins(line.positives.astype(dtype) + line.negatives.astype(dtype))
+    share, hits, expected = ratio(weight, total), in_bins(p), in_bins((p + n) * chance)
+    # Of a cell that an edge cuts, the upper piece lies above the mean and the lower piece below.
+    lift = take((p + n) * (high - low), index) * passed * (1 - passed) / 2
     expected -= xp.diff(xp.pad(lift[:, ::-1], [(0, 0), (1, 1)]))
     gaps = xp.abs(expected - hits)
 
@@ -132,60 +148,72 @@ def _as_probability(scores: Array, from_logits: bool) -> Array:
     return 1 / (1 + exp(-scores)) if from_logits else scores.clip(0, 1)
 
 
-class _Edges(NamedTuple):
-    """The edges between the ranges, descending.
+def _uniform_edges(
+    line: Line, low: Array, high: Array, num_bins: int, from_logits: bool
+) -> tuple[Array, Array]:
+    """For each edge between even bins, from the top: its cell, and the share of that cell above it.
 
-    Attributes:
-      probabilities: In float64.
-      scores: The nearest scores of the tally's type.
-      strictly: Whether a row at that score is below the edge, as it is unless rounding raised it.
+    `low` and `high` are the probabilities between which each cell's rows are spread.
     """
-
-    probabilities: np.ndarray
-    scores: np.ndarray
-    strictly: np.ndarray
-
-    @classmethod
-    def of(cls, num_bins: int, from_logits: bool, dtype: np.dtype) -> "_Edges":
-        edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
-        scores = np.log(edges / (1 - edges)) if from_logits else edges
-        return cls(edges, scores.astype(dtype), scores.astype(dtype) <= scores)
-
-    def cut(self, line: Line, low: Array, high: Array) -> tuple[Array, Array, Array]:
-        """For each edge: its cell, the share of that above it, and the cell's width.
-
-        `low` and `high` are the probabilities between which each cell's rows are spread.
-        """
-        xp, last = namespace(low), low.shape[1] - 1
-        scores = xp.broadcast_to(self.scores, (len(low), len(self.scores)))
-        above, reached = (
-            points.count_above(line.lowest, scores, inclusive=x) for x in (False, True)
-        )
-        whole = xp.where(self.strictly[None], above, reached)
-        low, high = (take(end, whole.clip(max=last)) for end in (low, high))
-        inside = (high - self.probabilities.astype(low.dtype)[None]).clip(0, high - low)
-        return (
-            whole.clip(max=last),
-            xp.where(whole > last, 1, ratio(inside, high - low)),
-            high - low,
-        )
+    xp, last = namespace(low), low.shape[1] - 1
+    edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
+    unrounded = np.log(edges / (1 - edges)) if from_logits else edges
+    rounded = unrounded.astype(line.lowest.dtype)
+    scores = xp.broadcast_to(rounded, (len(low), len(edges)))
+    above, reached = (points.count_above(line.lowest, scores, inclusive=x) for x in (False, True))
+    # A row at an edge belongs below it, unless rounding has raised the edge's score.
+    whole = xp.where((rounded <= unrounded)[None], above, reached)
+    low, high = (take(end, whole.clip(max=last)) for end in (low, high))
+    inside = (high - edges.astype(low.dtype)[None]).clip(0, high - low)
+    return whole.clip(max=last), xp.where(whole > last, 1, ratio(inside, high - low))
 
 
-def _in_ranges(index: Array, passed: Array, mass: Array) -> Array:
-    """The mass in each range, ascending. Differences of running sums would lose a light one."""
-    xp, num_ranges = namespace(mass), index.shape[1] + 1
+def _quantile_edges(source: Source, line: Line, low: Array, num_bins: int) -> tuple[Array, Array]:
+    """The same for bins of equal weight. Only a cell that is known to be no tie is cut.
+
+    Of n rows, the quantile q is interpolated at rank `q (n - 1)`. With weights, ranks are counted
+    in units of the lightest row.
+    """
+    xp, dtype = namespace(line.positives), widest_float(line.positives)
+    mass = line.positives.astype(dtype) + line.negatives.astype(dtype)
+    up_to = xp.pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], [(0, 0), (0, 1)])
+    total, below = up_to[:, :1], up_to[:, 1:]
+    row = total
+    for weights in mass, *source.row_weights():
+        weights = xp.atleast_2d(xp.asarray(weights, dtype))
+        row = xp.minimum(row, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
+    row = xp.maximum(row, total * 2.0**-40)
+    steps, last = np.arange(num_bins - 1, 0, -1, dtype=dtype)[None], ratio(total, row) - 1
+    position = ratio(steps * last, np.array(num_bins, dtype))
+    if xp is np:
+        # This is rounded as in scikit-learn, where an edge can fall just short of its row.
+        position = np.linspace(0, 1, num_bins + 1)[None, -2:0:-1] * 100 / 100 * last
+    rank = xp.floor(position)
+    lower, upper = (points.cell_of(below, (rank + x) * row) for x in (0.5, 1.5))
+    start, end = take(low, lower), take(low, upper)
+    is_at_upper = (end > start) & (end - (end - start) * (rank + 1 - position) >= end)
+    index, rank = xp.where(is_at_upper, upper, lower), rank + is_at_upper.astype(dtype)
+    if not line.digits:
+        return index, xp.zeros_like(rank)
+    kept = ratio((rank + 1) * row - take(below, index), take(mass, index))
+    return index, xp.where(take(line.is_tie, index), 0, 1 - kept).clip(0)
+
+
+def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
+    """The mass in each bin, ascending. Differences of running sums would lose a light bin."""
+    xp, num_bins = namespace(mass), index.shape[1] + 1
 
     def between(index: Array, mass: Array) -> Array:
-        """That of the bins in which no edge falls."""
-        bins = xp.arange(len(mass), dtype=index.dtype)
-        edges_above = search(index, bins)
-        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == bins
-        return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_ranges)
+        """The mass of the cells in which no edge falls."""
+        cells = xp.arange(len(mass), dtype=index.dtype)
+        edges_above = search(index, cells)
+        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == cells
+        return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_bins)
 
     cut, first, last = take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]
-    # A range gets what is left of the bin of its upper edge, unless it ends in that bin too.
-    in_one_bin = xp.pad(index[:, 1:] == index[:, :-1], last)[:, : index.shape[1]]
-    goes_on = xp.where(in_one_bin, xp.roll(passed, -1, 1), 1)
+    # A bin gets what is left of the cell of its upper edge, unless it ends in that cell too.
+    in_one_cell = xp.pad(index[:, 1:] == index[:, :-1], last)[:, : index.shape[1]]
+    goes_on = xp.where(in_one_cell, xp.roll(passed, -1, 1), 1)
     below = xp.pad(cut * (goes_on - passed).clip(0), first)
-    above = xp.pad(xp.where(xp.roll(in_one_bin, 1, 1), 0, cut * passed), last)
+    above = xp.pad(xp.where(xp.roll(in_one_cell, 1, 1), 0, cut * passed), last)
     return (each_row(between, index, mass) + below + above)[:, ::-1]

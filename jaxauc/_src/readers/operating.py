@@ -31,14 +31,22 @@ def operating_point(
     max_fpr: ArrayLike | None = None,
     min_tpr: ArrayLike | None = None,
     min_precision: ArrayLike | None = None,
+    max_predicted: ArrayLike | None = None,
     maximize: Goal | None = None,
     certain: bool = False,
 ) -> Confusion:
     """The best threshold that meets every given limit, with its counts. It never splits a tie.
 
-    Best is the highest TPR, and then the lowest FPR. With `min_tpr` alone it is the lowest FPR, and
-    then the highest TPR. With no limit it is the highest `tpr - fpr` (Youden's J). With rows of one
-    class only, it is the last threshold that keeps that class's limit.
+    | Limits | The best threshold has |
+    | --- | --- |
+    | None | The highest `tpr - fpr`, which is Youden's J |
+    | `min_tpr` alone | The lowest FPR, and then the highest TPR |
+    | `max_predicted` alone | As many rows as the limit allows: the top k |
+    | Any others | The highest TPR, and then the lowest FPR |
+
+    With rows of one class only, it is the last threshold that keeps that class's limit. The default
+    grid estimates the counts at a threshold, so the rows themselves can miss a limit by a few. With
+    `certain=True` they cannot.
 
     Args:
       x: A state, a buffer or the result of `exact`.
@@ -46,18 +54,23 @@ def operating_point(
         they broadcast together.
       min_tpr: The lowest true positive rate to allow.
       min_precision: The lowest precision to allow. Some row must then be predicted positive.
+      max_predicted: The most rows to predict positive, or with weights the most weight, in each
+        slice and label. This is a budget of alerts.
       maximize: Take the highest "precision" or "f1" for best, and then the highest TPR.
       certain: Choose only among thresholds whose counts are known exactly, as in `confusion`.
 
     Returns:
-      Arrays with the shape of the limits, after any slice and label axes. They are NaN where no
-      threshold meets the limits.
+      The threshold and its counts, with the shape of the limits after any slice and label axes.
+      They are NaN where no threshold meets the limits.
 
     Examples:
       >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
       >>> point = jaxauc.operating_point(result, max_fpr=0.1)
       >>> print(point.thresholds, point.tpr, point.fpr)
       8.0 0.5 0.0
+      >>> top = jaxauc.operating_point(result, max_predicted=[1, 2])
+      >>> print(top.precision, top.lift)
+      [1.  0.5] [2. 1.]
     """
     if maximize is not None:
         options.one_of("maximize", maximize, Goal)
@@ -67,6 +80,8 @@ def operating_point(
         for name, limit in given.items()
         if limit is not None
     }
+    if max_predicted is not None:
+        limits["max_predicted"] = options.amounts("max_predicted", max_predicted)
     shapes = {name: limit.shape for name, limit in limits.items() if limit.ndim}
     if 0 in np.broadcast_shapes(*shapes.values()):
         raise ValueError(f"An array of limits needs at least one; got shapes {shapes}.")
@@ -85,15 +100,19 @@ def _allowed_error(name: str, limit: Array) -> Array:
     return xp.where((limit >= 0) & (limit <= 1), allowed + slack, np.nan)
 
 
-def _meets(name: str, allowed_error: Array, counts: Confusion) -> Array:
+def _meets(name: str, limit: Array, counts: Confusion) -> Array:
     """Whether each point keeps a limit. It compares counts, since a GPU's quotients are inexact."""
+    if name == "max_predicted":
+        # The slack allows for the rounding of float32 weights, and never for a whole row.
+        budget = limit.astype(counts.tp.dtype)
+        return counts.tp + counts.fp <= budget + (budget * 2.0**-22).clip(max=0.25)
     wrong, right = {
         "max_fpr": (counts.fp, counts.tn),
         "min_tpr": (counts.fn, counts.tp),
         "min_precision": (counts.fp, counts.tp),
     }[name]
     with_rounding = 1 + 2 * float(np.finfo(wrong.dtype).eps)
-    allowed = allowed_error.astype(wrong.dtype) * with_rounding * (wrong + right)
+    allowed = limit.astype(wrong.dtype) * with_rounding * (wrong + right)
     return (wrong <= allowed) & (wrong + right > 0)
 
 
@@ -144,6 +163,8 @@ def _best_point(
         goals = [getattr(counts, goal), counts.tp]
     elif not limits:
         goals = [counts.tpr - counts.fpr]
+    elif set(limits) == {"max_predicted"}:
+        goals = [counts.tp, counts.fp]
     elif set(limits) == {"min_tpr"}:
         goals = [-counts.fp, xp.where(negatives > 0, counts.tp, -counts.tp)]
     else:

@@ -35,6 +35,14 @@ def _f1(tp: Array, fp: Array, fn: Array) -> Array:
     return _rate(tp, (fp + fn) / 2)
 
 
+def _accuracy(tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
+    return _rate(tp + tn, fp + fn)
+
+
+def _lift(tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
+    return share(precision(tp, fp), _rate(tp + fn, fp + tn))
+
+
 def _derived(formula: Callable[..., Array], *counts: Array) -> Array:
     """A figure of some counts, in the same kind of array. Outside `jit` it compiles nothing."""
     result = dispatch.host_first(formula, *counts)
@@ -87,6 +95,16 @@ class Confusion(NamedTuple):
     def f1(self) -> Array:
         """The harmonic mean of precision and recall."""
         return _derived(_f1, self.tp, self.fp, self.fn)
+
+    @property
+    def accuracy(self) -> Array:
+        """The share of all rows that are predicted right: `(tp + tn) / (tp + fp + tn + fn)`."""
+        return _derived(_accuracy, self.tp, self.fp, self.tn, self.fn)
+
+    @property
+    def lift(self) -> Array:
+        """The precision over the share of all rows that are positive. Chance gives 1."""
+        return _derived(_lift, self.tp, self.fp, self.tn, self.fn)
 
 
 def running_counts(line: Line) -> Confusion:

@@ -34,11 +34,17 @@ Result = TypeVar("Result")
 _CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
 
 
-def require_reader(reader: Any) -> None:
+def require_reader(reader: Any, num_states: int = 1) -> None:
+    """Raises unless `reader` can be called with this many states and nothing else."""
     try:
-        inspect.signature(reader).bind(None)
+        inspect.signature(reader).bind(*[None] * num_states)
     except TypeError:
         name = getattr(reader, "__name__", type(reader).__name__)
+        if num_states > 1:
+            raise TypeError(
+                f"reader must take one argument for each of the {num_states} states, as "
+                f"`lambda a, b: jaxauc.compute(a) - jaxauc.compute(b)` does for two; got {name}."
+            ) from None
         raise TypeError(
             "A reader is a function of a state or an exact result alone, such as `jaxauc.compute` "
             f"or `jaxauc.average_precision`; got {name}. Fix any other arguments with "

@@ -78,7 +78,7 @@ class Counts(Sums):
         return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
 
     def row_weights(self) -> tuple[Array, Array]:
-        ones, squares = self._unrecorded(), self._by_class(SQUARES)
+        ones, squares = self.unrecorded(), self._by_class(SQUARES)
         mass = self._by_class(WEIGHTS) + ones
         weight = ratio(squares + ones, mass)
         capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
@@ -104,12 +104,7 @@ class Counts(Sums):
     def snap(self, thresholds: Array) -> Array:
         return self.spec.grid.snap(thresholds)
 
-    def before_scaling(self) -> Limbs:
-        """Rows of weight 1 are about to have another, so their weights must be recorded."""
-        (front, back), layout = self.store, self.spec.layout
-        return layout.with_every_weight_recorded(front, self._unrecorded()), back
-
-    def _unrecorded(self) -> Array:
+    def unrecorded(self) -> Array:
         """The mass of each class that is in rows of weight 1, as `(labels, 2)`."""
         mass = self.table(0).sum(-1)
         rest = mass - self._by_class(WEIGHTS)

@@ -2,12 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.causes import Cause, least_mass
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.state import store as stores
+from jaxauc._src.state.auc import Counts
+from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout
 from jaxauc._src.state.state import State, compiled_verb, repack, require_state, unpack
 
 # When a state that is lighter than this underflows, all its labels are emptied at once. Otherwise
@@ -47,12 +50,37 @@ def _decay(state: State, factor: jax.Array) -> State:
     mass = sums.table(0).sum(-1) * factor
     lost = (mass < least_mass(mass)) & (sums.table(0) > 0).any(-1)
     lost |= lost.any() & (mass.sum() < _LEAST_STATE_MASS)
-    forgotten = sums.invalid * factor < _LEAST_INVALID
-    scale = layout.scales(jnp.where(lost, 0, factor), jnp.where(forgotten, 0, factor))
+    forgotten = layout.by_cause(sums.store) * factor < _LEAST_INVALID
+    scale = _scales(layout, jnp.where(lost, 0, factor), jnp.where(forgotten, 0, factor))
 
+    front, back = sums.store
+    recorded = _with_unit_weights_recorded(sums) if isinstance(sums, Counts) else front
     front, back = (
-        jnp.where(factor == 1, limb, recorded * scale)
-        for limb, recorded in zip(sums.store, sums.before_scaling(), strict=True)
+        jnp.where(factor == 1, front, recorded * scale),
+        jnp.where(factor == 1, back, back * scale),
     )
-    front = layout.with_bad_call(front, Cause.DECAY_FACTOR, ~usable)
+    # A bad factor belongs to no row, so it is counted once, in the first label.
+    fault = jnp.where(usable, np.float32(0), np.float32(len(layout.table_sizes)))
+    front = front.at[0, 0, layout.cause_slot(Cause.DECAY_FACTOR)].add(fault)
     return repack(state, stores.carry((front, back)))
+
+
+def _scales(layout: Layout, of_classes: jax.Array, of_causes: jax.Array) -> jax.Array:
+    """A factor for every slot, from one for each `(label, class)` and each `(label, cause)`."""
+    of_labels = of_classes.max(1)
+    scale = jnp.broadcast_to(of_classes[..., None], layout.shape)
+    scale = scale.at[..., : layout.num_reserved].set(of_labels[:, None, None])
+    scale = scale.at[..., layout.first_cause : -1].set(of_causes[:, None])
+    for side, factor in enumerate(jnp.unstack(of_classes, axis=1)):
+        scale = scale.at[:, 1, layout.slot(WEIGHTS[side])].set(factor)
+        scale = scale.at[:, 1, layout.slot(SQUARES[side])].set(factor**2)
+    return scale.at[..., -1].set(of_labels[:, None])
+
+
+def _with_unit_weights_recorded(counts: Counts) -> jax.Array:
+    """The front limb, with rows of weight 1 entered in Σw and Σw², as their weight will change."""
+    front, layout = counts.store[0], counts.spec.layout
+    for side, mass in enumerate(jnp.unstack(counts.unrecorded(), axis=1)):
+        for which in WEIGHTS[side], SQUARES[side]:
+            front = front.at[:, which.side, layout.slot(which)].add(mass)
+    return front

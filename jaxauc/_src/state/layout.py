@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import limbs
-from jaxauc._src.numerics.backends import Array, namespace
+from jaxauc._src.numerics.backends import Array, namespace, widest_float
 from jaxauc._src.numerics.limbs import Limbs
 
 # Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
@@ -72,7 +73,7 @@ class Layout:
     @functools.cached_property
     def width(self) -> int:
         """The number of slots for each label and class."""
-        return self._first_cause + len(self.causes) + 1
+        return self.first_cause + len(self.causes) + 1
 
     @functools.cached_property
     def shape(self) -> tuple[int, int, int]:
@@ -87,15 +88,15 @@ class Layout:
         return list(itertools.accumulate(self.table_sizes, initial=self.num_reserved))
 
     @property
-    def _first_cause(self) -> int:
+    def first_cause(self) -> int:
         return self._table_starts[-1]
 
-    def _cause_slot(self, cause: Cause) -> int:
-        return self._first_cause + self.causes.index(cause)
+    def cause_slot(self, cause: Cause) -> int:
+        return self.first_cause + self.causes.index(cause)
 
-    def _slot(self, which: SideSum) -> int:
+    def slot(self, which: SideSum) -> int:
         return (
-            self._cause_slot(which.slot)
+            self.cause_slot(which.slot)
             if isinstance(which.slot, Cause)
             else which.slot % self.width
         )
@@ -113,24 +114,39 @@ class Layout:
         chex.assert_shape(slots, (None, 2, self.width))
         return [slots[..., start:stop] for start, stop in itertools.pairwise(self._table_starts)]
 
-    @functools.cached_property
-    def _places_of_causes(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each label and `Cause`, the label and the column that count it, or a column of -1."""
-        columns = [self.causes.index(cause) if cause in self.causes else -1 for cause in Cause]
-        label, cause = np.indices((self.num_labels, len(Cause)), np.int32)
-        # A bad factor is stored once, and concerns every label. So is a row with no valid slice,
-        # in the first slice.
-        label[:, Cause.DECAY_FACTOR] = 0
-        label[:, Cause.SLICE] %= self.task.size
-        return label, np.array(columns, np.int32)[cause]
+    def by_cause(self, store: Limbs) -> Array:
+        """The number of invalid rows that each label stores for each of `causes`."""
+        front, back = (x[..., self.first_cause : -1].astype(widest_float(x)) for x in store)
+        # An invalid row is added once for each table.
+        counts = namespace(front).where(self._counts_a_cause, front + back, 0).sum(1)
+        return counts / len(self.table_sizes)
 
-    def invalid(self, front: Array, back: Array) -> Array:
-        """The number of invalid rows, as `(labels, len(Cause))`."""
-        xp, kept = namespace(front), slice(self._first_cause, -1)
-        counts = xp.where(self._counts_a_cause, front[..., kept] + back[..., kept], 0).sum(1)
-        label, column = self._places_of_causes
-        # A row is added once for each table.
-        return xp.where(column >= 0, counts[label, column], 0) / len(self.table_sizes)
+    def invalid(self, store: Limbs) -> Array:
+        """The number of invalid rows that concern each label, as `(labels, len(Cause))`."""
+        xp, stored = namespace(store[0]), self.by_cause(store)
+        counts = dict(zip(self.causes, stored.T, strict=True))
+        # A bad factor is stored in the first label, and a bad slice id in the first slice.
+        counts[Cause.DECAY_FACTOR] = xp.tile(counts[Cause.DECAY_FACTOR][:1], len(stored))
+        if self.task.num_slices is not None:
+            counts[Cause.SLICE] = xp.tile(
+                counts[Cause.SLICE][: self.task.size], self.task.num_slices
+            )
+        else:
+            marks = operator.add(*(x[:, 1, self.cause_slot(Cause.MASK)] for x in store))
+            counts[Cause.SLICE] = (-marks).clip(0).astype(stored.dtype) / len(self.table_sizes)
+            counts[Cause.MASK] = (counts[Cause.MASK] - counts[Cause.SLICE]).clip(0)
+        return xp.stack([counts.get(cause, xp.zeros_like(stored[:, 0])) for cause in Cause], 1)
+
+    def without_slices(self, slots: Array) -> Array:
+        """One slice, in the layout of a state that has none, and so no slot for bad slice ids.
+
+        A count k of those goes to the slots for bad masks, as 2k with the negatives and -k with the
+        positives. Their sum is right, and the sign tells `invalid` what the cause was.
+        """
+        xp, mask, strays = namespace(slots), *map(self.cause_slot, (Cause.MASK, Cause.SLICE))
+        pieces = xp.split(slots, [mask, mask + 1, strays, strays + 1], -1)
+        marks = pieces[3].sum(1, keepdims=True) * np.array([[[2], [-1]]], np.float32)
+        return xp.concatenate([pieces[0], pieces[1] + marks, pieces[2], pieces[4]], -1)
 
     @staticmethod
     def total(slots: jax.Array) -> jax.Array:
@@ -138,7 +154,7 @@ class Layout:
         return slots[..., -1:]
 
     def side_sum(self, slots: Array, which: SideSum) -> Array:
-        return slots[:, which.side, self._slot(which)]
+        return slots[:, which.side, self.slot(which)]
 
     # Writing. A place is an index into the flattened array.
 
@@ -151,7 +167,7 @@ class Layout:
         """Each row's place in each table: at its bin or, if the row is invalid, at its cause."""
         cause_slot = jnp.zeros(batch.scores.shape, jnp.int32)
         for cause, fault in reversed(batch.faults.items()):
-            cause_slot = jnp.where(fault, np.int32(self._cause_slot(cause)), cause_slot)
+            cause_slot = jnp.where(fault, np.int32(self.cause_slot(cause)), cause_slot)
         first = (2 * self.problems(batch) + batch.positive.astype(np.int32)) * self.width
         return tuple(
             first + jnp.where(cause_slot > 0, cause_slot, start + number.astype(np.int32))
@@ -163,11 +179,11 @@ class Layout:
         return SideSum(side, self._table_starts[0] + number)
 
     def slot_of_cause(self, cause: Cause) -> SideSum:
-        return SideSum(0, self._cause_slot(cause))
+        return SideSum(0, self.cause_slot(cause))
 
     def places_of(self, sums: Sequence[SideSum]) -> np.ndarray:
         """The places of side sums, as `(labels, sums)`."""
-        first = np.array([which.side * self.width + self._slot(which) for which in sums], np.int32)
+        first = np.array([which.side * self.width + self.slot(which) for which in sums], np.int32)
         return np.arange(0, self.size, 2 * self.width, dtype=np.int32)[:, None] + first
 
     def with_sums(self, table: Limbs, sums: dict[SideSum, jax.Array]) -> Limbs:
@@ -178,48 +194,3 @@ class Layout:
             high, low = limbs.from_int32(values) if values.dtype == jnp.int32 else (values, 0)
             front, back = jnp.where(is_here, high, front), jnp.where(is_here, low, back)
         return front, back
-
-    def with_bad_call(self, slots: jax.Array, cause: Cause, is_bad: jax.Array) -> jax.Array:
-        """Counts a fault that belongs to no row."""
-        amount = jnp.where(is_bad, np.float32(len(self.table_sizes)), np.float32(0))
-        return slots.at[0, 0, self._cause_slot(cause)].add(amount)
-
-    def with_faults_of(
-        self, slots: jax.Array, first_slice: jax.Array, whole: jax.Array
-    ) -> jax.Array:
-        """Gives some of the labels or slices of `whole` the faults that it stores only once.
-
-        `first_slice` has the same labels as one slice of `slots`.
-        """
-        bad_call = 0, 0, self._cause_slot(Cause.DECAY_FACTOR)
-        slots = slots.at[bad_call].set(whole[bad_call])
-        if self.task.num_slices is None:
-            return slots
-        strays = self._cause_slot(Cause.SLICE)
-        return slots.at[: len(first_slice), :, strays].set(first_slice[..., strays])
-
-    def without_slices(self, slots: jax.Array) -> jax.Array:
-        """One slice, in the layout of a state that has none, and so no slot for their cause."""
-        strays = self._cause_slot(Cause.SLICE)
-        xp, mask = namespace(slots), self._cause_slot(Cause.MASK)
-        pieces = xp.split(slots, [mask, mask + 1, strays, strays + 1], -1)
-        return xp.concatenate([pieces[0], pieces[1] + pieces[3], pieces[2], pieces[4]], -1)
-
-    def scales(self, of_classes: jax.Array, of_invalid: jax.Array) -> jax.Array:
-        """A factor for every slot, from one for each `(label, class)` and `(label, cause)`."""
-        chex.assert_shape([of_classes, of_invalid], (self.num_labels, None))
-        of_labels = of_classes.max(1)
-        scale = jnp.broadcast_to(of_classes[..., None], self.shape)
-        scale = scale.at[..., : self.num_reserved].set(of_labels[:, None, None])
-        scale = scale.at[..., self._first_cause : -1].set(of_invalid[:, None, list(self.causes)])
-        for side, factor in enumerate(jnp.unstack(of_classes, axis=1)):
-            scale = scale.at[:, 1, self._slot(WEIGHTS[side])].set(factor)
-            scale = scale.at[:, 1, self._slot(SQUARES[side])].set(factor**2)
-        return scale.at[..., -1].set(of_labels[:, None])
-
-    def with_every_weight_recorded(self, slots: jax.Array, unrecorded: Array) -> jax.Array:
-        """Enters rows of weight 1, given as `(labels, 2)`, among those of other weights."""
-        for side, mass in enumerate(jnp.unstack(unrecorded, axis=1)):
-            for which in WEIGHTS[side], SQUARES[side]:
-                slots = slots.at[:, which.side, self._slot(which)].add(mass)
-        return slots

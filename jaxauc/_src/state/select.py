@@ -1,6 +1,7 @@
 """One label or slice, or all slices as one, as something that every reader takes."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -9,13 +10,15 @@ import numpy as np
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch, limbs
-from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.numerics.indexing import replaced
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.sources import Readable, is_host_result, takes_readable, task_of
+from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.state.state import State, unpack
 
 X = TypeVar("X", bound=Readable)
@@ -44,9 +47,9 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
         raise ValueError("select needs `label=`, `slice=` or both.")
     label = _number("label", label, None if task.kind == "binary" else task.size)
     slice = _number("slice", slice, task.num_slices)
-    if is_host_result(x) and not dispatch.is_traced(label):
-        return _of_exact(x, label)
     pick: Any = {State: _of_state, Buffer: _of_buffer, Exact: _of_exact}[type(x)]
+    if dispatch.is_on_host((x, label, slice)):
+        return pick(x, label, slice)
     return dispatch.compiled_once(pick)(x, *dispatch.to_device((label, slice)))
 
 
@@ -102,11 +105,16 @@ def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
     sums = unpack(state)
     layout, task = sums.spec.layout, sums.task
 
-    def pick(limb: jax.Array) -> jax.Array:
+    def pick(limb: jax.Array) -> Array:
         labels = _take(sums.task.by_slice(limb), label, 1)
-        picked = jax.lax.collapse(_take(labels, slice_, 0), 0, 2)
-        picked = layout.with_faults_of(picked, labels[0], limb)
-        return picked if slice_ is None else layout.without_slices(picked)
+        picked = _take(labels, slice_, 0).reshape(-1, *limb.shape[1:])
+        # A bad factor is stored only in the first label, and a bad id only in the first slice.
+        bad_factor = 0, 0, layout.cause_slot(Cause.DECAY_FACTOR)
+        picked = replaced(picked, bad_factor, limb[bad_factor])
+        if slice_ is None:
+            return picked
+        bad_ids = ..., layout.cause_slot(Cause.SLICE)
+        return layout.without_slices(replaced(picked, bad_ids, labels[0][bad_ids]))
 
     if label is not None:
         task = task._replace(kind="binary", size=1)
@@ -116,11 +124,26 @@ def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
 
 
 def _pooled(state: Any) -> Any:
+    return pools_of(state)(None)
+
+
+def pools_of(state: State) -> Callable[[Array | None], State]:
+    """A function from the number of a slice, or None, to the pool of all the other slices."""
     sums = unpack(state)
     by_slice = jax.tree.map(sums.task.by_slice, sums.store)
-    store = stores.arrange(limbs.total(by_slice, 0))
-    store = jax.tree.map(sums.spec.layout.without_slices, store)
-    return _renamed(state, sums.task._replace(num_slices=None), store)
+    total = limbs.total(by_slice, 0)
+
+    def without(number: Array | None) -> State:
+        rest = total
+        if number is not None:
+            rest = limbs.add(total, tuple(-_take(limb, number, 0)[0] for limb in by_slice))
+            # Where that slice had all of a slot's weight, only the rounding of the limbs is left.
+            is_left = rest[0] > total[0] * 2.0**-40
+            rest = jax.tree.map(lambda limb: namespace(limb).where(is_left, limb, 0), rest)
+        store = jax.tree.map(sums.spec.layout.without_slices, stores.arrange(rest))
+        return _renamed(state, sums.task._replace(num_slices=None), store)
+
+    return without
 
 
 def _renamed(state: State, task: Task, store: Limbs) -> State:

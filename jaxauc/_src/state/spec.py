@@ -51,14 +51,10 @@ class Sums:
 
     @property
     def invalid(self) -> Array:
-        return self.spec.layout.invalid(*self.store)
+        return self.spec.layout.invalid(self.store)
 
     def side_sum(self, which: SideSum) -> Array:
         return operator.add(*(self.spec.layout.side_sum(limb, which) for limb in self.store))
-
-    def before_scaling(self) -> Limbs:
-        """The store in a form whose slots can each be multiplied by a factor."""
-        return self.store
 
     def label_totals(self) -> LabelTotals:
         mass, _ = limbs.total(jax.tree.map(lambda x: self.spec.layout.tables(x)[0], self.store), 2)

@@ -7,7 +7,6 @@ A unit is what is drawn: a row that is present, or a cluster that has one.
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,13 +20,14 @@ from jaxauc._src.exact.exact import Exact, exact_of
 from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
-from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, warn_if_nan
+from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, silenced, warn_if_nan
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
+from jaxauc._src.numerics.distributions import student_critical, two_sided_p_value
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import search_rows
-from jaxauc._src.numerics.scans import count_before, number_runs
+from jaxauc._src.numerics.scans import count_before, number_ids
 from jaxauc._src.readers import reading
 from jaxauc._src.tally import Interval
 
@@ -81,23 +81,25 @@ def bootstrap(
     num_labels: int | None = None,
     num_classes: int | None = None,
 ) -> Interval:
-    """The percentile bootstrap interval of any reader.
+    """A bootstrap interval for any reader, from resamples of rows or of clusters.
 
-    A resample for which the reader gives NaN is left out. If over a fifth do, the interval is NaN.
+    It is the expanded percentile interval (Hesterberg, 2015): the percentiles are moved outwards by
+    as much as Student's interval is wider than the normal one, which matters with few clusters. A
+    resample for which the reader gives NaN is left out. If over a fifth do, the interval is NaN.
 
     Args:
       reader: A function from a result of `exact` to numbers, such as `jaxauc.average_precision`.
-      labels: As in `exact`.
-      scores: As in `exact`.
-      weights: As in `exact`. A row keeps its weight each time that it is drawn.
+      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers.
+      scores: Real numbers, higher for more positive.
+      weights: Finite and non-negative. A row keeps its weight each time that it is drawn.
       key: A JAX random key. It gives the same resamples inside and outside `jit`.
-      mask: As in `exact`. A row that is masked for every label is never drawn.
+      mask: False for rows to ignore. A row that is masked for every label is never drawn.
       clusters: An integer id for each row, such as its patient or user. Whole clusters are then
         drawn, as is right for rows that are not independent.
       num_samples: The number of resamples. Only their results are kept.
       level: The coverage, in (0, 1).
-      num_labels: As in `exact`. A row is drawn with all its labels.
-      num_classes: As in `exact`.
+      num_labels: The size of the last axis, if that holds labels. A row is drawn with all of them.
+      num_classes: The size of the scores' last axis, if labels are class numbers.
 
     Returns:
       The two ends, each with the structure and shape of what `reader` gives.
@@ -148,8 +150,7 @@ def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
         units, num_units = count_before(present), present.sum(dtype=np.int32)
     else:
         ids = shapes.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
-        order = xp.lexsort((ids, ~present))
-        units = number_runs(ids[order])[xp.argsort(order)]
+        units = number_ids(ids, ~present)
         num_units = xp.where(present, units + 1, 0).max(initial=0)
     units = xp.where(present, units, 0).astype(places.dtype)
     return _Sorted(whole, places.ravel(), weights, units, num_units)
@@ -170,27 +171,20 @@ def _block_of_draws(keys: jax.Array, turns: Array, num_units: Array, size: int) 
 
 
 def _draws_on_host(keys: jax.Array, num_units: Array) -> Iterator[np.ndarray]:
-    # A few sizes in each octave, so that most new lengths compile nothing.
+    # There are a few sizes in each octave, so that most new lengths compile nothing.
     step = 2 ** max(int(num_units).bit_length() - 3, 8)
     size = (int(num_units) // step + 1) * step
     length = min(max(_BLOCK_SIZE // size, 1), len(keys))
-
-    def block(start: int) -> jax.Array:
-        turns = np.arange(start, start + length, dtype=np.int32).clip(max=len(keys) - 1)
-        return _block_of_draws(keys, *jax.device_put((turns, np.int32(num_units))), size)
-
-    ahead = block(0)
     for start in range(0, len(keys), length):
-        # The device draws the next block while the host reads this one.
-        ready, ahead = ahead, block(start + length)
-        yield from jax.device_get(ready)[: len(keys) - start]
+        turns = np.arange(start, start + length, dtype=np.int32).clip(max=len(keys) - 1)
+        block = _block_of_draws(keys, *jax.device_put((turns, np.int32(num_units))), size)
+        yield from jax.device_get(block)[: len(keys) - start]
 
 
 def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, value: Any) -> Any:
     leaves, structure = jax.tree.flatten(value)
     samples = [np.empty((len(keys), *np.shape(leaf))) for leaf in leaves]
-    with warnings.catch_warnings(), jax.transfer_guard_device_to_host("allow"):
-        warnings.simplefilter("ignore", NaNWarning)
+    with silenced(NaNWarning), jax.transfer_guard_device_to_host("allow"):
         for i, draws in enumerate(_draws_on_host(keys, rows.num_units)):
             leaves = jax.tree.leaves(reader(rows.resampled(draws)))
             for column, leaf in zip(samples, leaves, strict=True):
@@ -215,5 +209,8 @@ def _interval(samples: Any, value: Any, num_units: Array, level: Array) -> Inter
         enough = (count >= round((1 - _MOST_UNDEFINED) * len(samples))) & (num_units > 1)
         return xp.where(enough & (value == value) & (level > 0) & (level < 1), found, np.nan)
 
-    shares = (1 - level) / 2, (1 + level) / 2
+    # Percentiles of few units lie too close together, so Hesterberg (2015) takes them further out.
+    count = namespace(level).asarray(num_units, widest_float(level)).clip(2)
+    tail = two_sided_p_value(student_critical(level, count - 1) * (count / (count - 1)) ** 0.5) / 2
+    shares = tail, 1 - tail
     return Interval(*(jax.tree.map(functools.partial(quantile, x), ordered, value) for x in shares))

@@ -1,25 +1,26 @@
 """DeLong's paired test of two models."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs import options
+from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.causes import LabelTotals
-from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch, means
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
-from jaxauc._src.numerics.distributions import two_sided_p_value
+from jaxauc._src.numerics.distributions import normal_critical, two_sided_p_value
 from jaxauc._src.numerics.floats import comparable
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.loops import each_row
 from jaxauc._src.numerics.means import TOO_FEW_ROWS
-from jaxauc._src.numerics.scans import number_runs, sum_before
+from jaxauc._src.numerics.scans import number_ids, number_runs, sum_before
 from jaxauc._src.tally import Interval
 
 
@@ -43,29 +44,49 @@ def compare(
     labels: ArrayLike,
     scores_a: ArrayLike,
     scores_b: ArrayLike,
+    weights: ArrayLike | None = None,
     *,
     mask: ArrayLike | None = None,
     level: ArrayLike = 0.95,
     num_labels: int | None = None,
+    clusters: ArrayLike | None = None,
 ) -> Comparison:
     """DeLong's paired test of whether two models differ in ROC AUC on the same rows.
 
+    Two models make many of the same errors, so their difference is known far better than their own
+    intervals suggest. The test is of `z = difference / standard error` against a normal
+    distribution (DeLong, DeLong and Clarke-Pearson, 1988). For a stream, or for another figure, use
+    `jackknife`.
+
     Args:
-      labels: As in `exact`.
+      labels: Booleans, or 0 and 1 in any type.
       scores_a: The scores of one model.
-      scores_b: Those of the other, for the same rows.
-      mask: As in `exact`.
+      scores_b: The scores of the other model, for the same rows.
+      weights: Sampling weights, which say how much each row stands for. Their scale does not
+        matter.
+      mask: False for rows to ignore.
       level: The coverage of the interval, in (0, 1).
-      num_labels: As in `exact`. Each label is tested on its own.
+      num_labels: The size of the last axis, if that holds labels. Each is tested on its own.
+      clusters: An integer id for each row, such as its patient or user, if rows are not
+        independent. The variance is then Obuchowski's (1997), which needs some dozens of clusters.
 
     Returns:
-      The difference, a minus b. Models that order the rows alike give z = 0 and a p-value of 1.
+      The difference, a minus b, with its interval and test. Models that order the rows alike give
+      z = 0 and a p-value of 1.
+
+    Examples:
+      >>> labels = [0, 0, 0, 1, 1, 1]
+      >>> result = jaxauc.compare(labels, [1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6])
+      >>> print(f"{result.difference:.2f} {result.p_value:.2f}")
+      0.33 0.22
     """
-    inputs = inputs_of(as_array, labels, scores_a, None, mask)
+    inputs = inputs_of(as_array, labels, scores_a, weights, mask)
     level = options.fraction("level", level, exclude=(0, 1))
     task, scores_b = Task.of(num_labels, None), as_array("scores_b", scores_b)
-    result, counted = dispatch.host_first(_compare, inputs, scores_b, level, task=task)
-    warn_if_nan(result, lambda: explain_totals(counted, task) or TOO_FEW_ROWS)
+    ids = None if clusters is None else as_ids("clusters", clusters)
+    result, counted = dispatch.host_first(_compare, inputs, scores_b, ids, level, task=task)
+    too_few = TOO_FEW_ROWS if ids is None else "each class needs rows in more than one cluster"
+    warn_if_nan(result, lambda: explain_totals(counted, task) or too_few)
     # A float32 cannot hold the p-value of a z above 13.
     return dispatch.to_device(result)._replace(p_value=result.p_value)
 
@@ -83,7 +104,7 @@ def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
 
 
 def _compare(
-    inputs: Inputs, scores_b: Array, level: Array, *, task: Task
+    inputs: Inputs, scores_b: Array, clusters: Array | None, level: Array, *, task: Task
 ) -> tuple[Comparison, LabelTotals]:
     xp = namespace(scores_b)
     placements, invalid = [], []
@@ -97,9 +118,15 @@ def _compare(
 
     gap = placements[0] - placements[1]
     difference = ratio((gap * positives).sum(1), positives.sum(1))
-    variance = means.variance_of_mean(gap - difference[:, None], means.influence(positives))
-    variance += means.variance_of_mean(gap - difference[:, None], means.influence(negatives))
-    half = means.half_width(variance, level)
+    deviations, masses = gap - difference[:, None], (positives, negatives)
+    if clusters is None:
+        parts = [means.variance_of_mean(deviations, means.influence(m, m)) for m in masses]
+        variance = parts[0] + parts[1]
+    else:
+        ids = shapes.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
+        by_cluster = functools.partial(_clustered_variance, number_ids(ids))
+        variance = each_row(by_cluster, deviations, *masses)
+    half = normal_critical(level, variance) * xp.sqrt(variance)
     z = ratio(difference, xp.sqrt(variance))
     interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)
     fields: Any = difference, Interval(*interval), z, two_sided_p_value(z)
@@ -110,3 +137,23 @@ def _compare(
         lambda x: task.unwrap(xp.where(defined, x, np.nan)), Comparison(*fields)
     )
     return comparison, counted
+
+
+def _clustered_variance(
+    cluster: Array, deviations: Array, positives: Array, negatives: Array
+) -> Array:
+    """Obuchowski's (1997) variance, from the sum of each class's deviations in each cluster."""
+    xp = namespace(deviations)
+    p, n = (sum_runs(cluster, ratio(mass, mass.sum())) for mass in (positives, negatives))
+    # Sums on a device take no negative terms, so the two signs are added apart.
+    of_p, of_n = (
+        sum_runs(cluster, terms.clip(0)) - sum_runs(cluster, (-terms).clip(0))
+        for terms in (deviations * ratio(mass, mass.sum()) for mass in (positives, negatives))
+    )
+
+    def unbiased(products: Array, mass: Array) -> Array:
+        count = (mass > 0).sum(dtype=products.dtype)
+        return xp.where(count > 1, products.sum() * count / (count - 1), np.nan)
+
+    variance = unbiased(of_p**2, p) + unbiased(of_n**2, n) + 2 * unbiased(of_p * of_n, p + n)
+    return xp.maximum(variance, 0)

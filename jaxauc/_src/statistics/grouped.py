@@ -1,9 +1,13 @@
 """Exact AUC within groups, such as users or queries."""
 
+import functools
+
 import jax
 import numpy as np
 
+from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact import sorting
+from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.causes import LabelTotals
@@ -14,14 +18,17 @@ from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
 from jaxauc._src.numerics.floats import comparable
 from jaxauc._src.numerics.histogram import sum_runs
+from jaxauc._src.numerics.loops import each_row
 from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.numerics.scans import number_runs, running_max, starts_of_runs, sum_before
+from jaxauc._src.readers import reading
+from jaxauc._src.state.sources import Readable
 
 
 def grouped_auc(
-    labels: ArrayLike,
-    scores: ArrayLike,
-    groups: ArrayLike,
+    labels: ArrayLike | Buffer,
+    scores: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     *,
     mask: ArrayLike | None = None,
@@ -29,48 +36,77 @@ def grouped_auc(
 ) -> jax.Array:
     """The exact ROC AUC within each group, averaged. Groups with one class are left out.
 
+    It asks how well each user's own items are ordered, where the plain AUC also rewards telling
+    one user from another. It takes arrays, or a grouped buffer alone, which makes it a reader.
+
     Args:
-      labels: As in `exact`, for one label.
-      scores: As in `exact`.
-      groups: Any integer ids, in any order, shaped like `weights`.
-      weights: As in `exact`.
-      mask: As in `exact`.
+      labels: Booleans, or 0 and 1 in any type. Or a buffer from `init(capacity=..., grouped=True)`.
+      scores: Real numbers, higher for more positive.
+      groups: An integer id for each row, in any order.
+      weights: Finite and non-negative.
+      mask: False for rows to ignore.
       average: "macro" is the mean over groups. "rows" weighs each group by its rows (with
         weights, by their sum), "weighted" by its positives, and "micro" by its positive-negative
-        pairs. None gives each group's AUC, by ascending id, with NaN for groups that are left out;
-        under jit, NaN pads that to the number of rows.
+        pairs. None gives each group's AUC, by ascending id, with NaN for groups that are left out.
+        Under jit, NaN pads those to the number of rows.
 
     Returns:
-      The average, or an array with `average=None`. It is NaN after an invalid row.
+      The average, or an array with `average=None`. A buffer of several labels gives a result for
+      each, along a first axis. It is NaN after an invalid row.
 
     Examples:
       >>> print(jaxauc.grouped_auc([0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], groups=[7, 7, 3, 3]))
       0.5
+      >>> buffer = jaxauc.init(capacity=4, grouped=True)
+      >>> buffer = jaxauc.update(buffer, [0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], groups=[7, 7, 3, 3])
+      >>> print(jaxauc.grouped_auc(buffer, average=None))
+      [0. 1.]
     """
     options.one_of("average", average, GroupAverage)
-    groups = as_ids("groups", groups)
-    inputs = inputs_of(as_array, labels, scores, weights, mask)
-    result, counted = dispatch.host_first(_grouped_auc, inputs, groups, average=average)
+    if isinstance(labels, Buffer) and buffers.unpack(labels)[0].grouped:
+        options.at_most_one(buffer=labels, scores=scores, groups=groups, weights=weights, mask=mask)
+        result = dispatch.host_first(_of_buffer, labels, average=average)
+        cause = functools.partial(reading.explain, labels, needs_both_classes=False)
+    elif isinstance(labels, Readable) or scores is None or groups is None:
+        raise TypeError(
+            "grouped_auc takes labels, scores and groups, or a buffer from "
+            f"`init(capacity=..., grouped=True)`; got {type(labels).__name__} with no groups."
+        )
+    else:
+        inputs = inputs_of(as_array, labels, scores, weights, mask)
+        inputs = inputs._replace(groups=as_ids("groups", groups))
+        result, counted = dispatch.host_first(_of_rows, inputs, task=Task(), average=average)
+        cause = functools.partial(explain_totals, counted, Task(), needs_both_classes=False)
+    one_class = "a group needs both positives and negatives to have an AUC"
+    return dispatch.to_device(warn_if_nan(result, lambda: cause() or one_class))
 
-    def cause() -> str:
-        found = explain_totals(counted, Task(), needs_both_classes=False)
-        return found or "a group needs both positives and negatives to have an AUC"
 
-    return dispatch.to_device(warn_if_nan(result, cause))
+def _of_buffer(buffer: Buffer, *, average: GroupAverage) -> Array:
+    *arrays, groups = buffers.rows_of(buffer)
+    task = buffers.unpack(buffer)[0].task
+    return _of_rows(Inputs._make([*arrays, None, groups]), task=task, average=average)[0]
 
 
-def _grouped_auc(
-    inputs: Inputs,
-    groups: Array,
-    *,
-    average: GroupAverage,
-) -> tuple[Array, LabelTotals]:
-    batch = prepare(Task(), inputs)
-    xp, shape = namespace(batch.scores), batch.scores.shape
-    groups = shapes.one_for_each_row("groups", groups, Task(), shape).ravel()
-    keys = comparable(sorting.sortable(batch.scores)).ravel()
-    weights = batch.valid_weights().ravel()
-    signed = xp.where(batch.positive.ravel(), weights, -weights)
+def _of_rows(inputs: Inputs, *, task: Task, average: GroupAverage) -> tuple[Array, LabelTotals]:
+    batch = prepare(task, inputs)
+    assert inputs.groups is not None
+    groups = shapes.one_for_each_row("groups", inputs.groups, task, batch.scores.shape).ravel()
+    xp, weights = namespace(batch.scores), batch.valid_weights()
+    columns = (
+        comparable(sorting.sortable(batch.scores)),
+        xp.where(batch.positive, weights, -weights),
+    )
+    keys, signed = (x.reshape(-1, task.size).T for x in columns)
+    counted = LabelTotals(signed.clip(0).sum(1), (-signed).clip(0).sum(1), batch.count_invalid())
+    of_label = functools.partial(_of_one_label, groups, average=average)
+    return task.unwrap(each_row(of_label, keys, signed, counted.is_sound())), counted
+
+
+def _of_one_label(
+    groups: Array, keys: Array, signed: Array, is_sound: Array, *, average: GroupAverage
+) -> Array:
+    """`keys` have the order of the scores, and `signed` is each weight, negated for a negative."""
+    xp = namespace(keys)
     groups, keys, signed = sorting.by_group(groups, keys, signed)
     positives, negatives = xp.maximum(signed, 0), xp.maximum(-signed, 0)
 
@@ -86,18 +122,17 @@ def _grouped_auc(
     placement = (below + sum_runs(tie, share)[tie] / 2).clip(0, 1)
     auc = ratio(sum_runs(group, positives * placement), group_positives)
 
-    counted = LabelTotals(positives.sum()[None], negatives.sum()[None], batch.count_invalid())
-    defined = (group_positives > 0) & (group_negatives > 0) & counted.is_sound()
+    defined = (group_positives > 0) & (group_negatives > 0) & is_sound
     if average is None:
-        return xp.where(defined, auc, np.nan), counted
-    pairs = ratio(group_positives, counted.positives) * ratio(group_negatives, counted.negatives)
+        return xp.where(defined, auc, np.nan)
+    pairs = ratio(group_positives, positives.sum()) * ratio(group_negatives, negatives.sum())
     importance = {
         "macro": None,
         "weighted": group_positives,
         "micro": pairs,
         "rows": group_positives + group_negatives,
     }[average]
-    return mean_of_defined(auc, defined, importance), counted
+    return mean_of_defined(auc, defined, importance)
 
 
 def _at_start(values: Array, *keys: Array) -> Array:

@@ -1,0 +1,177 @@
+"""The usual figures of every slice and label, as one table of plain Python values."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs import options
+from jaxauc._src.inputs.explanations import NaNWarning, silenced, warn
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.means import mean_of_defined
+from jaxauc._src.readers import areas, crowding, reading
+from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers.intervals import roc_interval
+from jaxauc._src.state.select import pool, select
+from jaxauc._src.state.sources import Readable, sorted_once, source_of, takes_readable, task_of
+from jaxauc._src.state.spec import Sums
+from jaxauc._src.tally import Source, Tally
+
+_COUNTS = "positives", "negatives", "invalid"
+_FIGURES = "roc_auc", "roc_auc_lower", "roc_auc_upper", "average_precision"
+# A mean over labels has none of these.
+_NOT_AVERAGED = *_COUNTS, "roc_auc_lower", "roc_auc_upper"
+
+Readers: TypeAlias = Mapping[str, Callable[[Any], Any]]
+
+
+@takes_readable
+def summary(
+    x: Readable,
+    *,
+    label_names: Iterable[Any] | None = None,
+    slice_names: Iterable[Any] | None = None,
+    readers: Readers | None = None,
+    level: float = 0.95,
+) -> dict[str, list[Any]]:
+    """A table with a row for each slice and label, for pandas, JSON or a logger.
+
+    With labels, each slice's rows are followed by their mean, as the label "macro". With slices,
+    the pool of them all comes last, as the slice "all". It runs on the host, and not under `jit`.
+
+    Args:
+      x: An AUC state, a buffer or the result of `exact`.
+      label_names: A name for each label or class. The default is its number.
+      slice_names: A name for each slice. The default is its number.
+      readers: Further columns, by name. Each function is given one label of one slice, as from
+        `select`, and returns one number.
+      level: The coverage of `confidence_interval`, in (0, 1).
+
+    Returns:
+      Lists of equal length, under `slice`, `label`, `positives`, `negatives`, `invalid`, `roc_auc`,
+      `roc_auc_lower`, `roc_auc_upper`, `average_precision` and the names of `readers`. Counts keep
+      every digit, and are integers if they are whole. A value that does not exist or is not finite
+      is None, as are the counts and the interval of a mean.
+
+    Examples:
+      >>> state = jaxauc.init(num_slices=2)
+      >>> state = jaxauc.update(state, [0, 1, 0, 1], [0.1, 0.3, 0.8, 0.6], slices=[0, 0, 1, 1])
+      >>> table = jaxauc.summary(state, slice_names=["web", "app"])
+      >>> table["slice"], table["positives"], table["roc_auc"]
+      (['web', 'app', 'all'], [1, 1, 2], [1.0, 0.0, 0.5])
+    """
+    if dispatch.is_traced((x, level)):
+        raise ValueError("summary gives Python values, so call it outside jit.")
+    task, readers = task_of(x), _checked_readers({} if readers is None else readers)
+    coverage = options.fraction("level", level, exclude=(0, 1))
+    labels = _names("label", label_names, None if task.kind == "binary" else task.size)
+    slices = _names("slice", slice_names, task.num_slices)
+
+    x = dispatch.to_host(x)
+    parts = [_columns(x, readers, coverage, warns=True)]
+    if task.num_slices is not None:
+        parts.append(_columns(pool(x), readers, coverage, warns=False))
+        slices.append("all")
+    columns = jax.tree.map(lambda *x: np.concatenate(x).reshape(-1, task.size), *parts)
+    is_sound = columns.pop("")
+    if task.kind != "binary":
+        labels.append("macro")
+        for name, values in columns.items():
+            defined = np.isfinite(values) & is_sound.all(1, keepdims=True)
+            mean = mean_of_defined(values, defined & (name not in _NOT_AVERAGED))
+            columns[name] = np.column_stack([values, mean])
+
+    table = {"slice": [name for name in slices for _ in labels], "label": labels * len(slices)}
+    for name in *_COUNTS, *_FIGURES, *readers:
+        table[name] = [_plain(value, name in _COUNTS) for value in columns[name].ravel().tolist()]
+    return table
+
+
+def _checked_readers(readers: Readers) -> Readers:
+    if not isinstance(readers, Mapping):
+        raise TypeError(
+            f"readers must be a dict of functions by name; got {type(readers).__name__}."
+        )
+    for name, reader in readers.items():
+        if not isinstance(name, str) or name in ("", "slice", "label", *_COUNTS, *_FIGURES):
+            raise ValueError(f"readers needs a new column's name for each function; got {name!r}.")
+        reading.require_reader(reader)
+    return readers
+
+
+def _names(noun: str, names: Iterable[Any] | None, size: int | None) -> list[Any]:
+    """Names that JSON can hold. With no such axis there is one, which is None by default."""
+    if names is None:
+        return [None] if size is None else list(range(size))
+    given = [names] if isinstance(names, str) else list(names)
+    given = [name.item() if isinstance(name, np.generic | jax.Array) else name for name in given]
+    if len(given) != (size or 1):
+        raise ValueError(
+            f"{noun}_names must have one name for each of {size or 1} {noun}s; got {len(given)}."
+        )
+    return [name if isinstance(name, str | int | float) else str(name) for name in given]
+
+
+def _columns(x: Readable, readers: Readers, level: Array, *, warns: bool) -> dict[str, Any]:
+    """A value for each label of each slice, by column. Under "" is whether the label is sound."""
+    result = sorted_once(x)
+    figures, margin = reading.evaluate(_figures, result, level, needs="positives")
+    crowding.warn_if_open(margin)
+    is_sound = reading.label_totals_of(result).is_sound()
+    if warns and not is_sound.all():
+        warn(f"Some figures are None: {reading.explain(x, needs_both_classes=False)}.", NaNWarning)
+    columns = {"": is_sound, **dict(zip(_COUNTS, _counts(source_of(result)), strict=True))}
+    columns |= {name: np.float64(np.ravel(x)) for name, x in zip(_FIGURES, figures, strict=True)}
+    with silenced(NaNWarning):
+        rows = (
+            [[_number(name, read(one)) for name, read in readers.items()] for one in _each(x)]
+            if readers
+            else []
+        )
+    return columns | dict(zip(readers, np.array(rows).T, strict=True))
+
+
+def _figures(source: Source, tally: Tally, level: Array) -> Estimated:
+    auc = np.where(tally.totals[1][:, 0] > 0, areas.roc_area(tally), np.nan)
+    figures = auc, *roc_interval(source, tally, level), areas.mean_precision(tally)
+    margins = crowding.of_pairs(source, tally), crowding.of_precision(source, tally)
+    return Estimated(figures, jax.tree.map(np.maximum, *margins))
+
+
+def _counts(source: Sums | Exact) -> list[Any]:
+    """The positives, negatives and invalid rows in float64, where `totals` would round them."""
+    if isinstance(source, Exact):
+        masses = [x.sum(1, np.float64) for x in (source.positives, source.negatives)]
+    else:
+        front, back = (source.spec.layout.tables(x)[0].sum(2, np.float64) for x in source.store)
+        masses = list((front + back).T[::-1])
+    return [*masses, source.invalid.sum(1, np.float64)]
+
+
+def _each(x: Readable) -> Iterator[Readable]:
+    """Each label of each slice, on its own."""
+    task = task_of(x)
+    labels = [None] if task.kind == "binary" else range(task.size)
+    for number in [None] if task.num_slices is None else range(task.num_slices):
+        for label in labels:
+            yield x if label is None and number is None else select(x, label=label, slice=number)
+
+
+def _number(name: str, value: Any) -> float:
+    leaves = jax.tree.leaves(value)
+    if len(leaves) != 1 or np.size(leaves[0]) != 1:
+        raise ValueError(
+            f"readers[{name!r}] must give one number; got {jax.tree.map(np.shape, value)}. Pick a "
+            "field, as in `lambda x: jaxauc.calibration(x).ece`."
+        )
+    return float(np.asarray(dispatch.to_host(leaves[0])).item())
+
+
+def _plain(value: float, is_count: bool) -> float | None:
+    if not math.isfinite(value):
+        return None
+    return int(value) if is_count and value.is_integer() else value
