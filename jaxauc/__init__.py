@@ -87,6 +87,9 @@ for _result in Calibration, Comparison, Confusion, Interval, PrCurve, RocCurve, 
 
 def __getattr__(name: str) -> ModuleType:
     """Imports a module that needs an extra when it is first used."""
-    if name in ("clu", "keras", "nnx", "plot"):
+    if name not in ("clu", "keras", "nnx", "plot"):
+        raise AttributeError(f"module 'jaxauc' has no attribute {name!r}")
+    try:
         return importlib.import_module(f"jaxauc.{name}")
-    raise AttributeError(f"module 'jaxauc' has no attribute {name!r}")
+    except ImportError as error:
+        raise AttributeError(str(error)) from error

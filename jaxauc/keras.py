@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from typing import Any
 
 import jax
@@ -19,10 +18,14 @@ from jaxauc._src.readers.areas import Area
 from jaxauc._src.state.init import name_for
 
 extras.require("keras", extra="keras")
-# Left to itself, Keras would look for TensorFlow.
-os.environ.setdefault("KERAS_BACKEND", "jax")
-
-import keras  # noqa: E402
+try:
+    import keras
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"Keras needs {error.name}, which is not installed. Is that its backend? jaxauc.keras "
+        "needs the JAX backend: set KERAS_BACKEND=jax before importing Keras.",
+        name=error.name,
+    ) from error
 
 # A mask rides on the predictions, and no public function reads it.
 from keras.src.backend.common.masking import get_keras_mask  # noqa: E402
@@ -150,13 +153,14 @@ class AUC(keras.metrics.Metric):
     def _build(self, num_labels: int | None) -> None:
         self._recipe = self._recipe_for(num_labels)
         leaves, self._structure = jax.tree.flatten(jax.eval_shape(self._recipe.empty))
-        # With `autocast`, a mixed-precision layer would read them in its own type.
-        self._arrays = [
-            keras.Variable(
-                "zeros", x.shape, x.dtype.name, trainable=False, autocast=False, name=f"array_{i}"
-            )
-            for i, x in enumerate(leaves)
-        ]
+        # The scope keeps two metrics' paths apart. `add_variable` opens one too, but it leaves
+        # `autocast` on, with which a mixed-precision layer would read the counts in its own type.
+        options = {"trainable": False, "autocast": False}
+        with keras.name_scope(self.name.replace("/", ">"), caller=self):
+            self._arrays = [
+                keras.Variable("zeros", x.shape, x.dtype.name, name=f"array_{i}", **options)
+                for i, x in enumerate(leaves)
+            ]
 
     @property
     def state(self) -> Any:
@@ -164,6 +168,47 @@ class AUC(keras.metrics.Metric):
         if not self._arrays:
             return self._recipe.empty()
         return jax.tree.unflatten(self._structure, [array.value for array in self._arrays])
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The thresholds of a fixed grid, with the two that Keras adds just outside [0, 1]."""
+        if self._recipe.fixed_grid is None:
+            raise AttributeError(
+                "Only a metric with `num_thresholds=` or `thresholds=` has Keras's thresholds and "
+                "counts. For the counts of any other, call `jaxauc.confusion(metric.state)`."
+            )
+        inner, number = self._config["thresholds"], self._config["num_thresholds"]
+        inner = np.arange(1, number - 1) / (number - 1) if inner is None else np.sort(inner, None)
+        return [-keras.config.epsilon(), *inner.tolist(), 1 + keras.config.epsilon()]
+
+    @property
+    def num_thresholds(self) -> int:
+        """The number of `thresholds`."""
+        return len(self.thresholds)
+
+    @property
+    def true_positives(self) -> jax.Array:
+        """The true positives at each of `thresholds`, with any label axis last."""
+        return self._counts().tp
+
+    @property
+    def false_positives(self) -> jax.Array:
+        """The false positives, laid out as `true_positives` is."""
+        return self._counts().fp
+
+    @property
+    def true_negatives(self) -> jax.Array:
+        """The true negatives, laid out as `true_positives` is."""
+        return self._counts().tn
+
+    @property
+    def false_negatives(self) -> jax.Array:
+        """The false negatives, laid out as `true_positives` is."""
+        return self._counts().fn
+
+    def _counts(self) -> Any:
+        counts = jaxauc.confusion(self.state, [-np.inf, *self.thresholds[1:-1], np.inf])
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), counts)
 
     def update_state(
         self,

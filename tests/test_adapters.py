@@ -290,3 +290,22 @@ def test_a_reader_takes_its_own_options(through):
         through(batches_of(), reader=jaxauc.average_precision, average="micro")
     with pytest.raises(TypeError, match="function of a state"):
         through(batches_of(), reader="PR")
+
+
+@pytest.mark.parametrize("library", ["nnx", "clu"])
+def test_logits_on_a_fixed_grid(library):
+    labels, logits = binormal(2000)
+
+    def auc(**options):
+        if library == "clu":
+            return (
+                jaxauc.clu.auc(**options).from_model_output(labels=labels, logits=logits).compute()
+            )
+        metric = import_nnx() and jaxauc.nnx.AUC(**options)
+        metric.update(labels=labels, logits=logits)
+        return metric.compute()
+
+    for options in {"thresholds": np.linspace(0, 1, 200)}, {"num_thresholds": 200}:
+        close(auc(**options), metrics.roc_auc_score(labels, np.ceil(199 * sigmoid(logits))))
+    # Thresholds beyond [0, 1] can only be logits themselves.
+    close(auc(thresholds=[-1, 2]), metrics.roc_auc_score(labels, np.digitize(logits, [-1, 2])))

@@ -180,7 +180,7 @@ def test_ids_that_an_int32_cannot_hold():
     nan_because(
         "2 rows have a group id",
         jaxauc.compute,
-        jaxauc.update(start, Y, S, groups=np.uint32(2**31 - 1 + Y)),
+        jaxauc.update(start, Y, S, groups=jax.device_put(np.uint32(2**31 - 1 + Y))),
     )
 
 

@@ -1,8 +1,14 @@
 """Small inputs on which AUC libraries have gone wrong. Expected values are worked by hand."""
 
+import decimal
+import functools
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import S, Y, close, close_or_nan, every_source, nan_because, streamed
+from sklearn import metrics
+from support import S, Y, binormal, close, close_or_nan, every_source, nan_because, streamed
 
 import jaxauc
 
@@ -94,3 +100,62 @@ def test_partial_area_keeps_its_last_segment(source):
 
 def test_shards_are_pooled_not_averaged():
     assert jaxauc.compute(streamed([0, 1], [0.1, 0.2]) + streamed([0, 1], [0.7, 0.9])) == 0.75
+
+
+@every_source
+def test_a_value_for_each_image_covers_its_pixels(source):
+    labels, scores = (x.reshape(4, 3, 5) for x in binormal(60))
+    weights, mask = np.float32([1, 2, 3, 4]), np.array([True, False, True, True])
+    expected = metrics.roc_auc_score(
+        labels.ravel(), scores.ravel(), sample_weight=(weights * mask).repeat(15)
+    )
+    close(jaxauc.compute(source(labels, scores, weights, mask=mask)), expected)
+    state = jaxauc.update(jaxauc.init(num_slices=2), labels, scores, slices=[0, 0, 0, 1])
+    close(jaxauc.compute(state)[1], metrics.roc_auc_score(labels[3].ravel(), scores[3].ravel()))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("num_classes", [3, 100])
+def test_class_probabilities_that_were_rounded(transform, num_classes):
+    labels, logits = (
+        np.arange(300) % num_classes,
+        np.random.default_rng(0).normal(size=(300, num_classes)),
+    )
+    chances = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    score = functools.partial(jaxauc.roc_auc_score, multi_class="ovr")
+    for rounded in np.float32(chances.astype(jnp.bfloat16)), np.float32(chances.round(4)):
+        expected = metrics.roc_auc_score(np.eye(num_classes)[labels], rounded)
+        close(transform(score)(labels, rounded), expected)
+    with pytest.raises(ValueError, match="sum to 1"):
+        score(labels, logits)
+
+
+@pytest.mark.parametrize("call", [streamed, jaxauc.exact, jaxauc.roc_auc_score])
+def test_times_get_the_right_advice(call):
+    spans = np.array([1, 3, 6, 8], "timedelta64[D]")
+    for scores in spans, np.datetime64("2024-06-10") + spans, spans.tolist():
+        with pytest.raises(ValueError, match="holds times"):
+            call(Y, scores)
+    assert jaxauc.roc_auc_score(Y, spans / np.timedelta64(1, "s")) == 0.75
+
+
+def test_decimals_are_numbers():
+    scores = [decimal.Decimal(x) for x in ("0.1", "0.3", "0.6", "0.8")]
+    close([jaxauc.compute(streamed(Y, scores)), jaxauc.roc_auc_score(Y, scores)], 0.75)
+
+
+def test_a_bad_slice_id_is_named_after_select_and_pool():
+    state = jaxauc.update(jaxauc.init(num_slices=2), Y, S, slices=[0, 1, 7, 9])
+    for x in jaxauc.select(state, slice=1), jaxauc.pool(state):
+        for later in x, jaxauc.decay(x + x, 0.5):
+            nan_because(
+                r"NaN: 2 rows have a slice id out of range \([^)]*\)\.$", jaxauc.compute, later
+            )
+            assert jaxauc.totals(later).invalid == 2
+
+
+@pytest.mark.parametrize("ids", [2**40 + Y, ["a", "b", "a", "b"]])
+def test_the_advice_on_a_buffers_ids_holds_for_a_stream(ids):
+    with pytest.raises(ValueError, match="every batch shares") as caught:
+        jaxauc.update(jaxauc.init(capacity=4, grouped=True), Y, S, groups=ids)
+    assert "np.unique" not in str(caught.value)

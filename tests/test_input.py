@@ -127,7 +127,7 @@ def test_weights_broadcast_along_trailing_axes(source, shape):
         (r"scores\[..., 1\]", (4,), (4, 2), (), {}),
         ("same shape", (4, 1), (1, 4), (), {}),
         (r"weights \(3,\) for scores \(4, 3\)", (4, 3), (4, 3), (3,), {}),
-        ("one rank lower", (4, 4, 4), (4, 4, 4), (4,), {}),
+        ("leading axes", (2, 3, 4), (2, 3, 4), (3, 4), {}),
         ("label axis last", (3, 4), (3, 4), (), {"num_labels": 3}),
         ("argmax", (4, 3), (4, 3), (), {"num_classes": 3}),
     ],

@@ -1,10 +1,11 @@
 import functools
 
+import jax
 import keras
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import binormal, close, nan_because, sigmoid, streamed
+from support import binormal, close, nan_because, same, sigmoid, streamed
 
 import jaxauc
 
@@ -181,3 +182,49 @@ def test_readers_stop_a_fit_early_and_are_saved(tmp_path):
         for rows in zip(LABELS, LOGITS, strict=True)
     ]
     close(values["recall"], np.mean([tpr[fpr <= 0.1].max() for fpr, tpr, _ in curves]))
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_thresholds": 7}, {"thresholds": [0.6, 0.3, 0.3], "multi_label": True}]
+)
+def test_a_fixed_grid_has_the_attributes_of_keras(options):
+    ours, theirs = jaxauc.keras.AUC(**options), keras.metrics.AUC(**options)
+    for metric in ours, theirs:
+        metric.update_state(LABELS.T, sigmoid(LOGITS.T + 0.05), WEIGHTS.T)
+    for name in "true_positives", "false_positives", "true_negatives", "false_negatives":
+        close(getattr(ours, name), getattr(theirs, name).numpy(), 1e-4)
+        with pytest.raises(AttributeError, match=r"jaxauc\.confusion"):
+            getattr(jaxauc.keras.AUC(), name)
+    close(ours.thresholds, theirs.thresholds, 1e-12)
+    assert ours.num_thresholds == theirs.num_thresholds
+
+
+def test_two_metrics_have_their_own_paths_in_a_state_tree():
+    def compiled():
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, name="d")], name="m")
+        areas = jaxauc.keras.AUC(name="roc"), jaxauc.keras.AUC(name="pr", curve="PR")
+        model.compile("sgd", "mse", metrics=list(areas))
+        model.evaluate(LOGITS.reshape(-1, 1), LABELS.ravel(), verbose=0)
+        return model, areas
+
+    (model, areas), (other, restored) = compiled(), compiled()
+    other.set_state_tree({"metrics_variables": model.get_state_tree()["metrics_variables"]})
+    same([x.state for x in restored], [x.state for x in areas])
+
+
+def test_a_state_tree_of_release_0_3_moves_under_the_metrics_name():
+    """That release put a lone metric's arrays at the top of `metrics_variables`."""
+    state = streamed(LABELS, sigmoid(LOGITS), num_thresholds=9)
+    saved = {f"array_{i}": x for i, x in enumerate(jax.tree.leaves(state))}
+    model, metric = identity_model((1,)), jaxauc.keras.AUC(9, name="auc")
+    model.compile("sgd", "mse", metrics=[metric])
+    model.evaluate(np.zeros((2, 1)), np.arange(2), verbose=0)
+    model.set_state_tree({"metrics_variables": {"auc": saved}})
+    same(metric.state, state)
+
+
+def test_a_grouped_buffer_is_a_reader_that_can_be_saved():
+    metric = jaxauc.keras.AUC(capacity=256, grouped=True, reader=jaxauc.grouped_auc)
+    metric = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(metric))
+    metric.update_state(LABELS, LOGITS, groups=np.arange(4))
+    close(metric.result(), metrics.roc_auc_score(LABELS.T, LOGITS.T))

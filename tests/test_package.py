@@ -1,4 +1,5 @@
 import ast
+import importlib
 import os
 import pathlib
 import subprocess
@@ -26,8 +27,24 @@ def test_a_missing_extra_is_named(monkeypatch, extra, package):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, f"jaxauc.{extra}", raising=False)
     monkeypatch.delitem(vars(jaxauc), extra, raising=False)
-    with pytest.raises(ImportError, match=rf"needs {package}.*jaxauc\[{extra}\]"):
+    advice = rf"needs {package}.*jaxauc\[{extra}\]"
+    assert not hasattr(jaxauc, extra)
+    with pytest.raises(AttributeError, match=advice):
         getattr(jaxauc, extra)
+    with pytest.raises(ImportError, match=advice):
+        importlib.import_module(f"jaxauc.{extra}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
+def test_the_users_choice_of_a_keras_backend_stands(tmp_path, backend):
+    (tmp_path / "keras.json").write_text(f'{{"backend": "{backend}"}}')
+    environment = {k: v for k, v in os.environ.items() if k != "KERAS_BACKEND"}
+    command = [sys.executable, "-c", "import jaxauc.keras; jaxauc.keras.AUC()"]
+    result = subprocess.run(
+        command, env=environment | {"KERAS_HOME": str(tmp_path)}, capture_output=True, text=True
+    )
+    assert result.returncode and "KERAS_BACKEND=jax" in result.stderr.splitlines()[-1]
 
 
 ROOT = pathlib.Path(__file__).parents[1]

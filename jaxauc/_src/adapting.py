@@ -11,13 +11,15 @@ import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
-from jaxauc._src.inputs.conversion import as_array, for_device
+from jaxauc._src.grids.fixed import FixedGrid
+from jaxauc._src.inputs.conversion import for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats
 from jaxauc._src.state import update as updating
+from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.init import empty_stream
 from jaxauc._src.state.state import State
 
@@ -63,6 +65,19 @@ class Recipe:
         spec = buffers.spec_of(self.name)
         return spec is not None and spec.grouped
 
+    @property
+    def fixed_grid(self) -> FixedGrid | None:
+        spec = buffers.spec_of(self.name) or formats.spec_of(self.name)
+        return spec.grid if isinstance(spec, AucSpec) and isinstance(spec.grid, FixedGrid) else None
+
+    @property
+    def wants_probabilities(self) -> bool:
+        """Whether logits would give a wrong figure: for classes, or for thresholds in [0, 1]."""
+        if self.task.kind == "classes" or self.fixed_grid is None:
+            return self.task.kind == "classes"
+        thresholds = self.fixed_grid.inner_thresholds
+        return bool((thresholds == thresholds.clip(0, 1)).all())
+
     def empty(self) -> Any:
         return empty_stream(self.name)
 
@@ -95,16 +110,9 @@ class Recipe:
             labels = _class_numbers(labels)
         if from_logits and task.kind == "classes":
             scores = _squashed(scores, jax.nn.softmax)
-        elif from_logits and formats.has_fixed_grid(self.name):
+        elif from_logits and self.fixed_grid is not None:
             scores = _squashed(scores, jax.nn.sigmoid)
-        beside = {k: _by_example(k, x, scores.ndim) for k, x in beside.items() if x is not None}
         return updating.update(state, labels, scores, axis_name=axis_name, **beside)
-
-
-def _by_example(name: str, values: ArrayLike, rank: int) -> Array:
-    """A vector has a value for each example of the batch, whatever the rank of the scores."""
-    array = as_array(name, values)
-    return array.reshape(-1, *[1] * (rank - 1)) if array.ndim == 1 else array
 
 
 @jax.jit
@@ -149,6 +157,6 @@ class Keywords:
                     f"The AUC reads its {role} from `{keyword}=`; got {sorted(outputs)}. Pass it, "
                     f"or create the metric with `{role}_key=` set to another name."
                 )
-        by_name = recipe.task.kind == "classes" and "logit" in self.scores.lower()
+        by_name = "logit" in self.scores.lower() and recipe.wants_probabilities
         from_logits = by_name if self.from_logits is None else self.from_logits
         return {role: outputs[key] for role, key in wanted.items()} | {"from_logits": from_logits}

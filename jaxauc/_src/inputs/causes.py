@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxauc._src.inputs.conversion import STREAM_ID_ADVICE
 from jaxauc._src.numerics.backends import Array
 
 
@@ -54,7 +55,7 @@ class Cause(enum.IntEnum):
     WIDE_ID = (
         9,
         "rows have a group id that an int32 cannot hold",
-        "pass ranks: `np.unique(ids, return_inverse=True)[1]`",
+        STREAM_ID_ADVICE,
     )
     SLICE = (
         10,

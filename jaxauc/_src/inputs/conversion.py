@@ -1,5 +1,7 @@
 """Turns whatever a user passes into arrays of real numbers."""
 
+import datetime
+import numbers
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,10 +11,21 @@ import numpy as np
 
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 
+STREAM_ID_ADVICE = (
+    "number the ids in a way that every batch shares, as with one dict for the whole stream: "
+    "`[seen.setdefault(x, len(seen)) for x in ids]`"
+)
+_TIMES = datetime.date, datetime.timedelta
+
 
 def as_array(name: str, value: ArrayLike) -> Array:
     """The argument as an array of real numbers. It stays on its device, or on the host."""
-    array = value if isinstance(value, jax.Array) else _gather(name, value)
+    array = _gather(name, value)
+    if array.dtype.kind in "mM" or (array.dtype == object and isinstance(array.item(0), _TIMES)):
+        raise ValueError(
+            f"{name} holds times, whose unit could differ between batches. Pass numbers, "
+            f"as in `{name} / np.timedelta64(1, 's')`. From dates, first subtract a fixed one."
+        )
     real = array.dtype.kind in "biuf" or any(
         jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)
     )
@@ -27,6 +40,8 @@ def as_array(name: str, value: ArrayLike) -> Array:
 
 def _gather(name: str, value: ArrayLike) -> Array:
     """One array from a container, or from nested lists of numbers and arrays."""
+    if isinstance(value, jax.Array):
+        return value
     pieces = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
     # One piece of each type is enough to look at, and a list may hold millions.
     samples = dict(zip(map(type, pieces), pieces, strict=True)).values()
@@ -36,8 +51,12 @@ def _gather(name: str, value: ArrayLike) -> Array:
             f"`x = np.ma.asarray({name})`, pass `x.data` and `mask=~np.ma.getmaskarray(x)`."
         )
     array = namespace(*samples).asarray(value)
-    # A data frame of mixed or nullable columns gives objects, which may still be numbers.
-    return np.array(array.tolist()) if array.dtype == object else array
+    if array.dtype != object:
+        return array
+    # A data frame of mixed or nullable columns gives objects, and a database gives `Decimal`s.
+    array = np.array(array.tolist())
+    are_numbers = array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat)
+    return array.astype(float) if are_numbers else array
 
 
 def for_device(name: str, value: ArrayLike) -> Array:
@@ -50,14 +69,26 @@ def for_device(name: str, value: ArrayLike) -> Array:
 
 
 def as_ids(name: str, value: ArrayLike) -> Array:
-    """`as_array`, for integers."""
-    ids = as_array(name, value)
+    """`as_array`, for the integer ids of a whole data set."""
+    ids = _gather(name, value)
     if ids.size and ids.dtype.kind not in "biu":
         raise ValueError(
             f"{name} must be integer ids; got dtype {ids.dtype}. Pass "
             f"`np.unique({name}, return_inverse=True)[1]`, and check the order of the arguments."
         )
-    return ids
+    return as_array(name, ids)
+
+
+def as_stream_ids(name: str, value: ArrayLike) -> Array:
+    """`as_array`, for the ids of one batch, which `jit` would wrap around past 32 bits."""
+    ids = _gather(name, value)
+    are_integers = not ids.size or ids.dtype.kind in "biu"
+    if not are_integers or (isinstance(ids, np.ndarray) and (ids.astype(np.int32) != ids).any()):
+        raise ValueError(
+            f"{name} must be integer ids that an int32 can hold; got dtype {ids.dtype}"
+            f"{', with values past 32 bits' * are_integers}. To mend that, {STREAM_ID_ADVICE}."
+        )
+    return ids.astype(np.int32) if isinstance(ids, np.ndarray) else ids
 
 
 class Inputs(NamedTuple):

@@ -72,18 +72,15 @@ def _with_label_axis(task: Task, labels: Array, scores: Array) -> tuple[Array, A
 
 def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) -> Array:
     """Gives weights, a mask or ids the rank of aligned scores, by adding trailing axes."""
-    # The labels of a class task have one axis less than its scores, and either may be matched.
-    lowest_rank = len(shape) - (1 if task.kind == "labels" else 2)
     padded = values.shape + (1,) * (len(shape) - values.ndim)
-    if not (
-        (values.ndim == 0 or lowest_rank <= values.ndim <= len(shape))
-        and all(size in (1, full) for size, full in zip(padded, shape, strict=True))
+    if values.ndim > len(shape) or any(
+        size not in (1, full) for size, full in zip(padded, shape, strict=True)
     ):
         as_given = shape[:-1] if task.kind == "binary" else shape
         raise ValueError(
-            f"{name} must be a scalar, or have the rank of the scores with axes of 1 or full size, "
-            f"or be one rank lower and so gain a trailing axis; got {name} {values.shape} for "
-            f"scores {as_given}. Add the axes that you mean, as in `{name}[None, :]`."
+            f"{name} must match the leading axes of the scores, each with a size of 1 or the full "
+            f"size; got {name} {values.shape} for scores {as_given}. For a later axis, add the "
+            f"ones before it, as in `{name}[None, :]`."
         )
     return values.reshape(padded)
 

@@ -84,13 +84,13 @@ def host_first(function: Callable[..., Result], *arguments: Any, **options: Any)
     """Calls a function that serves NumPy and JAX: on the host if it can, and else `compiled`."""
     if not is_on_host(arguments):
         if is_traced(arguments):
-            return compiled_once(function)(*jax.tree.map(narrow, arguments), **options)
+            return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)
         arguments = to_host(arguments)
     with np.errstate(all="ignore"):
         return function(*arguments, **options)
 
 
-def narrow(array: Array) -> Array:
+def _narrow(array: Array) -> Array:
     """Refuses host integers that `jit` would silently wrap around."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
         narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))

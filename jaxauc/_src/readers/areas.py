@@ -109,7 +109,8 @@ def _compute(
         return Estimated(area, crowding.of_pairs(source, tally))
     if curve == "PRGAIN":
         return Estimated(
-            _gain_area(in_line(source, tally), method), crowding.of_precision(source, tally)
+            _gain_area(in_line(source, tally), method, as_keras),
+            crowding.of_precision(source, tally),
         )
     return Estimated(_pr_area(tally, method, as_keras), crowding.of_precision(source, tally))
 
@@ -159,7 +160,7 @@ def _height(start: Array, end: Array, method: SummationMethod) -> Array:
     return (start + end) / 2
 
 
-def _gain_area(tally: Tally, method: SummationMethod) -> Array:
+def _gain_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     """Precision gain is `1 - FPR / TPR`. Recall gain is `1 - (P / N) (1 - TPR) / TPR`, or 0."""
     xp, odds = namespace(tally.positives), ratio(*tally.totals)
     p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
@@ -167,6 +168,13 @@ def _gain_area(tally: Tally, method: SummationMethod) -> Array:
     tpr, fpr = (sum_before(xp.pad(x, ends)) for x in (p, n))
     fnr = xp.pad(sum_after(p) + p, ends)
     recall_gain = xp.where(tpr > 0, 1 - ratio(odds * fnr, tpr), 0).clip(0)
+    if not as_keras:
+        # The curve starts where it crosses a recall gain of 0, at a TPR of P / (P + N).
+        start = odds / (1 + odds)
+        passed = ratio((start - tpr[:, :-1]).clip(0, p), p)
+        passed = xp.where(p > 0, passed, (tpr[:, :-1] < start).astype(p.dtype))
+        fpr = xp.where(tpr < start, (n * passed).sum(1, keepdims=True), fpr)
+        tpr = xp.maximum(tpr, start)
     gain = 1 - ratio(xp.where(tpr > 0, fpr, 0), tpr)
     return weighted_sum(xp.diff(recall_gain), _height(gain[:, :-1], gain[:, 1:], method))
 

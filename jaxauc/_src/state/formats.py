@@ -36,10 +36,6 @@ def is_name(key: object) -> bool:
     return isinstance(key, str) and re.match(r"v\d+,\w+=", key) is not None
 
 
-def has_fixed_grid(name: str) -> bool:
-    return re.search("grid=(even|custom)", name) is not None
-
-
 def name_of(spec: Spec) -> str:
     """The name of a spec whose state is not too large."""
     size = 8 * spec.layout.size

@@ -11,10 +11,10 @@ from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import chunks, shapes
 from jaxauc._src.inputs.batch import validate
-from jaxauc._src.inputs.conversion import Inputs, as_ids, for_device, inputs_of
+from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
 from jaxauc._src.numerics import collectives
 from jaxauc._src.numerics.backends import ArrayLike, is_static
-from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced, narrow
+from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced
 from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import loss
@@ -69,7 +69,7 @@ def update(
     require_stream(state)
     inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
     if groups is not None:
-        inputs = inputs._replace(groups=narrow(as_ids("groups", groups)))
+        inputs = inputs._replace(groups=as_stream_ids("groups", groups))
     if isinstance(state, Buffer):
         add, sharding, task = (
             buffers.append_batch,

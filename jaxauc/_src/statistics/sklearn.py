@@ -163,8 +163,8 @@ def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pair
 
     if _has_classes(given):
         positive = one_hot(given.labels, given.named, given.scores.shape[1], errors)
-        # A 16-bit probability is itself further off than scikit-learn allows.
-        allowed = 1.001e-5 if given.scores.dtype.itemsize > 2 else 1e-2
+        # This allows for probabilities that were rounded to 16 bits, or each to four places.
+        allowed = 1e-2 + 5e-5 * given.scores.shape[1]
         is_off = xp.abs(given.scores.astype(float).sum(1, keepdims=True) - 1) > allowed
         errors.add(
             given.present(is_off), "The scores of classes must be probabilities that sum to 1."
