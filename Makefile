@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 CUDA ?= cuda13
+PYTEST = $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: example test lint docs benchmark figures gpu gpu-kernels
+.PHONY: example test test-all lint docs benchmark figures gpu gpu-kernels
 
 example: $(VENV)/has-examples
 	$(VENV)/bin/python examples/train.py
 
 test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+# This adds the examples, the simulations and the largest inputs.
+test-all: $(VENV)/has-test
+	$(PYTEST)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

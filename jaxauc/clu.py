@@ -45,35 +45,42 @@ def auc(
     slices_key: str = "slices",
     groups_key: str = "groups",
 ) -> type[metrics.Metric]:
-    """The streaming AUC, or any other reader, for `clu.metrics.Collection`.
+    """Makes a metric class of the streaming AUC, or any other reader, for `clu.metrics.Collection`.
 
     Args:
-      num_thresholds: As in `jaxauc.init`.
-      thresholds: As in `jaxauc.init`.
-      resolution: As in `jaxauc.init`.
-      capacity: As in `jaxauc.init`.
-      window: As in `jaxauc.init`.
-      grouped: As in `jaxauc.init`.
-      num_labels: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
-      num_slices: As in `jaxauc.init`.
-      soft_labels: As in `jaxauc.init`.
-      curve: As in `jaxauc.compute`.
-      summation_method: As in `jaxauc.compute`.
-      average: As in `jaxauc.compute`.
+      num_thresholds: Use TensorFlow's grid of this many even thresholds on [0, 1].
+      thresholds: Use these thresholds.
+      resolution: The size of the default grid: "high", "medium" or "low", as in `jaxauc.init`.
+      capacity: Keep the rows themselves, up to this many, for exact results.
+      window: Keep this many of the latest rows, for exact results on those.
+      grouped: With `capacity` or `window`, also keep an id for each row, for `jaxauc.grouped_auc`.
+      num_labels: The size of the last axis, if that holds labels that are each scored on their own.
+      num_classes: The number of classes, if labels are class numbers or one-hot.
+      num_slices: Count each row in one of this many slices, and give a result for each.
+      soft_labels: A label may be any number in [0, 1].
+      curve: "ROC", "PR" or "PRGAIN".
+      summation_method: How to cross a tie or a bin, as in `jaxauc.compute`.
+      average: How to combine labels: "macro", "weighted", "micro" or None.
       reader: A function of the state to give in place of the area, such as
         `jaxauc.average_precision`.
       from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
-        others. By default, classes get their softmax if `scores_key` has "logit" in it.
+        other scores. By default that is done if `scores_key` has "logit" in it, unless some of
+        `thresholds` lie outside [0, 1].
       labels_key: The keyword under which the labels arrive.
-      scores_key: That of the scores.
-      weights_key: That of the weights, which are optional under the default. None ignores them.
-      mask_key: That of the mask, likewise. A vector masks whole examples.
-      slices_key: That of the slice ids, with `num_slices`.
-      groups_key: That of the group ids, with `grouped`.
+      scores_key: The keyword of the scores.
+      weights_key: The keyword of the weights. Under the default they are optional. None ignores
+        them.
+      mask_key: The keyword of the mask. Under the default it is optional. None ignores it.
+      slices_key: The keyword of the slice ids, with `num_slices`.
+      groups_key: The keyword of the group ids, with `grouped`.
 
     Returns:
       A metric class. An instance's `state` serves any other reader.
+
+    Examples:
+      >>> Auc = jaxauc.clu.auc()
+      >>> print(Auc.from_model_output(labels=[0, 1, 0, 1], logits=[-2.0, -1.0, 0.5, 1.5]).compute())
+      0.75
     """
     task = Task.of(num_labels, num_classes, num_slices, soft_labels)
     keywords = Keywords(
@@ -90,7 +97,7 @@ class _AUC(metrics.Metric, struct.PyTreeNode):
     state: Any
     _recipe: ClassVar[Recipe]
     _keywords: ClassVar[Keywords]
-    # The one batch that a traced metric was made from. It is no part of the pytree.
+    # A traced metric remembers the one batch that it was made from, outside of its pytree.
     _batch: ClassVar[dict[str, Any] | None] = None
 
     @classmethod
@@ -114,10 +121,10 @@ class _AUC(metrics.Metric, struct.PyTreeNode):
         return type(cls.__name__, (cls,), {"_keywords": keywords})
 
     def merge(self, other: Self) -> Self:
-        """This metric's rows, and then the other's."""
-        self._recipe.own(other.state)
+        """A metric with this one's rows, followed by the other's."""
+        self._recipe.check_settings(other.state)
         if other._batch is not None:
-            # The compiler then drops the other's state, and the step costs only its batch.
+            # Adding the batch itself lets the compiler drop the other metric's whole state.
             return type(self)(other._recipe.update(self.state, **other._batch))
         if isinstance(self.state, jaxauc.Buffer):
             return type(self)(buffers.join(self.state, other.state, in_order=True))

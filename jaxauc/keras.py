@@ -27,7 +27,7 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-# A mask rides on the predictions, and no public function reads it.
+# Keras attaches a mask to the predictions, and has no public function that reads it.
 from keras.src.backend.common.masking import get_keras_mask  # noqa: E402
 
 __all__ = ["AUC"]
@@ -51,28 +51,34 @@ class AUC(keras.metrics.Metric):
 
     Args:
       num_thresholds: Use Keras's grid of this many thresholds. Keras's own default is 200.
-      curve: As in `jaxauc.compute`.
-      summation_method: As in `jaxauc.compute`.
+      curve: "ROC", "PR" or "PRGAIN". PR gain is Keras's number, which differs from
+        `jaxauc.compute`'s.
+      summation_method: How to cross a tie or a bin, as in `jaxauc.compute`.
       name: The name in the logs.
-      dtype: That of the result. The default is float32, which the counts always are.
+      dtype: The type of the result. The default is float32, which the counts always are.
       thresholds: Use these thresholds, and ignore `num_thresholds`.
       multi_label: Score each label, along the last axis, on its own. Otherwise they are pooled.
-      num_labels: The same, with their number given in advance.
-      label_weights: A weight for each label or class: in the mean, or if they are pooled, of its
-        rows.
+      num_labels: Score this many labels, along the last axis, each on its own.
+      label_weights: A weight for each label or class. It weighs the mean, or the rows if pooled.
       from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
-        others. The default grid and buffers take logits as they are.
-      resolution: As in `jaxauc.init`.
-      capacity: As in `jaxauc.init`.
-      window: As in `jaxauc.init`.
-      grouped: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
-      num_slices: As in `jaxauc.init`.
-      soft_labels: As in `jaxauc.init`.
-      average: As in `jaxauc.compute`.
+        other scores. The default grid and buffers take logits as they are.
+      resolution: The size of the default grid: "high", "medium" or "low", as in `jaxauc.init`.
+      capacity: Keep the rows themselves, up to this many, for exact results.
+      window: Keep this many of the latest rows, for exact results on those.
+      grouped: With `capacity` or `window`, also keep an id for each row, for `jaxauc.grouped_auc`.
+      num_classes: The number of classes, if labels are class numbers or one-hot.
+      num_slices: Count each row in one of this many slices, and give a result for each.
+      soft_labels: A label may be any number in [0, 1].
+      average: How to combine labels: "macro", "weighted", "micro" or None.
       reader: A function of the state to give in place of the area, such as
         `jaxauc.average_precision`. It returns an array, or a dict of them by their names in the
         logs. Callbacks take higher to be better, except for `jaxauc.equal_error_rate`.
+
+    Examples:
+      >>> metric = jaxauc.keras.AUC()
+      >>> metric.update_state([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> print(metric.result())
+      0.75
     """
 
     def __init__(
@@ -104,7 +110,7 @@ class AUC(keras.metrics.Metric):
                 "KERAS_BACKEND=jax before importing Keras."
             )
         super().__init__(name=name, dtype=dtype or "float32")
-        # Tells `EarlyStopping` and `ModelCheckpoint` which way is better.
+        # This tells `EarlyStopping` and `ModelCheckpoint` which way is better.
         self._direction = (
             "down" if getattr(reader, "func", reader) is jaxauc.equal_error_rate else "up"
         )
@@ -126,12 +132,12 @@ class AUC(keras.metrics.Metric):
             "summation_method": str(summation_method).lower(),
             "average": average,
         }
-        # As plain Python values, which Keras can save.
+        # Keras can save only plain Python values.
         self._config = {option: np.asarray(value).tolist() for option, value in config.items()}
         self._reader = reader
         self._arrays: list[keras.Variable] = []
         if multi_label and num_labels is None and num_classes is None:
-            # The first batch gives their number. Until then, this only checks the other options.
+            # The first batch will give the number of labels. This only checks the other options.
             self._recipe = self._recipe_for(np.size(self._config["label_weights"]))
         else:
             self._build(num_labels)
@@ -280,7 +286,7 @@ def _times_label_weights(weights: ArrayLike | None, of_labels: Any, scores: Arra
 
 
 def _saved(reader: Reader | None) -> Any:
-    """Keras saves functions, but not the arguments that `functools.partial` gave them."""
+    """A reader in the form that Keras saves. Keras alone would drop a partial's arguments."""
     if isinstance(reader, functools.partial):
         parts = reader.func, reader.args, reader.keywords
         return {"partial": [keras.saving.serialize_keras_object(part) for part in parts]}

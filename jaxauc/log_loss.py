@@ -1,11 +1,6 @@
-"""Streaming binary log loss (cross-entropy), with the state and input rules of the AUC.
+"""Streaming binary log loss (cross-entropy), with the state and the input rules of the AUC.
 
-AUC judges the order of the scores, and log loss their values.
-
-Examples:
-  >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.5, 0.5])
-  >>> print(f"{jaxauc.log_loss.compute(state):.4f}")
-  0.6931
+The AUC judges the order of the scores, and log loss judges their values.
 """
 
 from collections.abc import Hashable
@@ -40,12 +35,16 @@ def init(
     Args:
       from_logits: Scores are logits, and the loss is not clipped. Otherwise they are probabilities
         in [0, 1], which are clipped at float32's epsilon from both ends.
-      num_labels: As in `jaxauc.init`. Without it, a batch of any shape is pooled.
-      num_slices: As in `jaxauc.init`.
-      soft_labels: As in `jaxauc.init`.
+      num_labels: The size of the last axis, if that holds labels. Without it, any shape is pooled.
+      num_slices: Count each row in one of this many slices, whose ids `update` takes as `slices`.
+      soft_labels: A label may be any number in [0, 1].
 
     Returns:
       A state with no rows.
+
+    Examples:
+      >>> jaxauc.log_loss.init(from_logits=True)
+      State(log_loss=logits, positives=0, negatives=0, invalid=0, log_loss=nan)
     """
     task = Task.of(num_labels, None, num_slices, soft_labels)
     return empty(formats.name_of(LossSpec(bool(from_logits), task)))
@@ -61,19 +60,27 @@ def update(
     slices: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> State:
-    """Adds a batch.
+    """Adds a batch of rows to a log loss state, and returns the new state.
 
     Args:
-      state: From `log_loss.init` or an earlier `update`.
-      labels: As in `jaxauc.update`.
+      state: A state from `log_loss.init` or an earlier `update`.
+      labels: Booleans, or 0 and 1 in any type. With `soft_labels`, any numbers in [0, 1].
       scores: Probabilities, or logits if the state was made for them.
-      weights: As in `jaxauc.update`.
-      mask: As in `jaxauc.update`.
-      slices: As in `jaxauc.update`.
-      axis_name: As in `jaxauc.update`.
+      weights: Finite and non-negative. A scalar, or an array that matches the leading axes of the
+        scores: `(B,)` gives one weight to each row of `(B, T)`, or to each image of `(B, H, W)`.
+      mask: False for rows to ignore, whatever they hold. It follows the shape rule of `weights`.
+      slices: With `num_slices`, each row's slice, from 0, or one for the whole batch. An id out of
+        range makes every slice NaN, as its row may belong to any.
+      axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
+        then adds the whole batch to its copy of the state.
 
     Returns:
-      A new state.
+      A new state, with the settings and sharding of `state`.
+
+    Examples:
+      >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.25, 0.75])
+      >>> print(jaxauc.totals(state).positives)
+      1.0
     """
     losses.require_losses(unpack(state))
     return updating.update(
@@ -82,29 +89,37 @@ def update(
 
 
 def compute(state: State, *, average: Average = "macro") -> jax.Array:
-    """The weighted mean of `-log(probability given to the label)`.
+    """The log loss: the weighted mean of `-(y log p + (1 - y) log(1 - p))`.
 
     Args:
       state: A log loss state.
-      average: As in `jaxauc.compute`.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The loss in nats. It is NaN with no rows or after an invalid one.
+      The loss in nats. It is NaN if there are no rows, or after an invalid one.
+
+    Examples:
+      >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.25, 0.75])
+      >>> print(f"{jaxauc.log_loss.compute(state):.4f}")
+      0.2877
     """
     return _read(state, average, normalized=False)
 
 
 def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array:
-    """The log loss over that of always predicting the share of rows that are positive.
+    """The log loss, divided by the loss of always predicting the share q of rows that are positive.
 
-    Under 1 beats that constant. Each label and slice has its own share, and "micro" pools them.
+    That loss is `-(q log q + (1 - q) log(1 - q))`, so a result under 1 beats the best constant.
+    Each label and slice has its own q, and "micro" pools the labels.
 
     Args:
       state: A log loss state.
-      average: As in `jaxauc.compute`.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The ratio. It is NaN where the ROC AUC is.
+      The ratio. It is NaN if there are no positives or no negatives.
 
     Examples:
       >>> state = jaxauc.log_loss.update(jaxauc.log_loss.init(), [0, 1], [0.25, 0.75])

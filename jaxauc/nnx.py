@@ -23,30 +23,38 @@ class AUC(nnx.Metric):
     """Streaming AUC, or any other reader, for `nnx.MultiMetric`.
 
     Args:
-      num_thresholds: As in `jaxauc.init`.
-      thresholds: As in `jaxauc.init`.
-      resolution: As in `jaxauc.init`.
-      capacity: As in `jaxauc.init`.
-      window: As in `jaxauc.init`.
-      grouped: As in `jaxauc.init`.
-      num_labels: As in `jaxauc.init`.
-      num_classes: As in `jaxauc.init`. Labels may also be one-hot.
-      num_slices: As in `jaxauc.init`.
-      soft_labels: As in `jaxauc.init`.
-      curve: As in `jaxauc.compute`.
-      summation_method: As in `jaxauc.compute`.
-      average: As in `jaxauc.compute`.
+      num_thresholds: Use TensorFlow's grid of this many even thresholds on [0, 1].
+      thresholds: Use these thresholds.
+      resolution: The size of the default grid: "high", "medium" or "low", as in `jaxauc.init`.
+      capacity: Keep the rows themselves, up to this many, for exact results.
+      window: Keep this many of the latest rows, for exact results on those.
+      grouped: With `capacity` or `window`, also keep an id for each row, for `jaxauc.grouped_auc`.
+      num_labels: The size of the last axis, if that holds labels that are each scored on their own.
+      num_classes: The number of classes, if labels are class numbers or one-hot.
+      num_slices: Count each row in one of this many slices, and give a result for each.
+      soft_labels: A label may be any number in [0, 1].
+      curve: "ROC", "PR" or "PRGAIN".
+      summation_method: How to cross a tie or a bin, as in `jaxauc.compute`.
+      average: How to combine labels: "macro", "weighted", "micro" or None.
       reader: A function of the state to give in place of the area, such as
         `jaxauc.average_precision`.
       from_logits: Take the softmax of the scores of classes, and for a fixed grid the sigmoid of
-        others. By default, classes get their softmax if `scores_key` has "logit" in it.
-      axis_name: As in `jaxauc.update`.
+        other scores. By default that is done if `scores_key` has "logit" in it, unless some of
+        `thresholds` lie outside [0, 1].
+      axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split.
       labels_key: The keyword under which the labels arrive.
-      scores_key: That of the scores.
-      weights_key: That of the weights, which are optional under the default. None ignores them.
-      mask_key: That of the mask, likewise. A vector masks whole examples.
-      slices_key: That of the slice ids, with `num_slices`.
-      groups_key: That of the group ids, with `grouped`.
+      scores_key: The keyword of the scores.
+      weights_key: The keyword of the weights. Under the default they are optional. None ignores
+        them.
+      mask_key: The keyword of the mask. Under the default it is optional. None ignores it.
+      slices_key: The keyword of the slice ids, with `num_slices`.
+      groups_key: The keyword of the group ids, with `grouped`.
+
+    Examples:
+      >>> metric = jaxauc.nnx.AUC()
+      >>> metric.update(labels=[0, 1, 0, 1], logits=[-2.0, -1.0, 0.5, 1.5])
+      >>> print(metric.compute())
+      0.75
     """
 
     def __init__(
@@ -105,10 +113,10 @@ class AUC(nnx.Metric):
 
         A metric on the default grid also takes a state of format v1, and then stays on that grid.
         """
-        if (recipe := self._recipe.taking(state)) != self._recipe:
+        if (recipe := self._recipe.for_state(state)) != self._recipe:
             self._recipe = recipe
             self._hold(state)
-        arrays = jax.tree.leaves(self._recipe.own(state))
+        arrays = jax.tree.leaves(self._recipe.check_settings(state))
         for variable, array in zip(self._variables, arrays, strict=True):
             variable[...] = array
 

@@ -23,21 +23,21 @@ extras.require("matplotlib", extra="plot")
 from matplotlib import ticker  # noqa: E402
 from matplotlib.axes import Axes  # noqa: E402
 
-from jaxauc._src.plots.curves import Curve, Models, Names, curves_of, draw  # noqa: E402
+from jaxauc._src.plots.curves import Models, Names, PlottedCurve, curves_of, draw  # noqa: E402
 from jaxauc._src.plots.legends import CAPTIONS, add_legend, curves_on, square_axes  # noqa: E402
 
 __all__ = ["calibration", "det", "pr", "roc"]
 
 Parameters = ParamSpec("Parameters")
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 1}
-# The normal distribution, as a table from which to interpolate either way.
+# This is the normal distribution, as a table from which to interpolate either way.
 _DEVIATES = np.linspace(-6, 6, 2401)
 _RATES = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in _DEVIATES])
 _DET_TICKS = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95
 
 
 def _of_models(plot: Callable[Parameters, Axes]) -> Callable[Parameters, Axes]:
-    """Tells someone who gives a plot arrays what to call, before Python counts the arguments."""
+    """Wraps a plot, so that arrays in place of a model get advice on what to call."""
 
     @functools.wraps(plot)
     def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Axes:
@@ -55,11 +55,17 @@ def roc(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
     Args:
       x: A state, a buffer or a result of `exact`, or a dict of them by name.
       ax: Where to draw. The default is a new figure.
-      names: Those of the labels, classes or slices. With both slices and labels, a pair of lists.
+      names: The names of the labels, classes or slices. With both slices and labels, a pair of
+        lists.
       **line: Matplotlib's keywords for a line, such as `linestyle`. `label` names a single model.
 
     Returns:
       The axes.
+
+    Examples:
+      >>> ax = jaxauc.plot.roc(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> print(ax.lines[0].get_label())
+      Ours (AUC 0.750)
     """
 
     def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
@@ -80,13 +86,19 @@ def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -
     Chance is the share of rows that are positive. It is drawn for up to three different shares.
 
     Args:
-      x: As in `roc`.
-      ax: As in `roc`.
-      names: As in `roc`.
-      **line: As in `roc`.
+      x: A state, a buffer or a result of `exact`, or a dict of them by name.
+      ax: Where to draw. The default is a new figure.
+      names: The names of the labels, classes or slices. With both slices and labels, a pair of
+        lists.
+      **line: Matplotlib's keywords for a line, such as `linestyle`. `label` names a single model.
 
     Returns:
       The axes.
+
+    Examples:
+      >>> ax = jaxauc.plot.pr(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> print(ax.lines[0].get_label())
+      Ours (area 0.797, AP 0.833)
     """
 
     def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
@@ -97,7 +109,7 @@ def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -
 
     models = curves_of(x, names, measure, line.get("label"))
     ax = square_axes(ax, "Recall", "Precision")
-    # Steps, since a straight line between two points overstates the precision.
+    # It is drawn in steps, since a straight line between two points overstates the precision.
     draw(ax, models, line, drawstyle="steps-pre")
     shares = {float(f"{c.y[-1]:.4g}") for curves in models for c in curves if c.x[-1] > 0}
     for share in sorted(shares) if len(shares) <= 3 else ():
@@ -112,13 +124,19 @@ def det(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
     Both axes are in normal deviates, on which normal scores give a straight line.
 
     Args:
-      x: As in `roc`.
-      ax: As in `roc`.
-      names: As in `roc`.
-      **line: As in `roc`.
+      x: A state, a buffer or a result of `exact`, or a dict of them by name.
+      ax: Where to draw. The default is a new figure.
+      names: The names of the labels, classes or slices. With both slices and labels, a pair of
+        lists.
+      **line: Matplotlib's keywords for a line, such as `linestyle`. `label` names a single model.
 
     Returns:
       The axes, whose data are rates.
+
+    Examples:
+      >>> ax = jaxauc.plot.det(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> print(ax.lines[0].get_label())
+      Ours (EER 0.500)
     """
 
     def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
@@ -147,16 +165,22 @@ def calibration(
     """Draws reliability curves, with the expected calibration error of each.
 
     Args:
-      x: As in `roc`.
-      from_logits: As in `jaxauc.calibration`.
-      num_bins: As in `jaxauc.calibration`.
-      strategy: As in `jaxauc.calibration`.
-      ax: As in `roc`.
-      names: As in `roc`.
-      **line: As in `roc`.
+      x: A state, a buffer or a result of `exact`, or a dict of them by name.
+      from_logits: The scores are logits, and not probabilities.
+      num_bins: The number of bins, and so of points on each curve.
+      strategy: "uniform" for bins of equal width, or "quantile" for bins of equal weight.
+      ax: Where to draw. The default is a new figure.
+      names: The names of the labels, classes or slices. With both slices and labels, a pair of
+        lists.
+      **line: Matplotlib's keywords for a line, such as `linestyle`. `label` names a single model.
 
     Returns:
       The axes.
+
+    Examples:
+      >>> ax = jaxauc.plot.calibration(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> print(ax.lines[0].get_label())
+      Ours (ECE 0.400)
     """
 
     def measure(model: Readable) -> tuple[Any, Any, dict[str, Any]]:
@@ -173,7 +197,7 @@ def calibration(
 
 
 def _quietly(reader: Callable[..., Any], model: Readable, **options: Any) -> Any:
-    """For all but one of a plot's readers, which would each give the same warning."""
+    """Calls a reader with no warning. One other reader of each plot gives the warnings."""
     with silenced(jaxauc.NaNWarning, jaxauc.CrowdingWarning):
         return reader(model, **options)
 
@@ -184,15 +208,15 @@ def _rates(model: Readable) -> list[np.ndarray]:
     return [np.insert(np.asarray(rate), 0, 0, axis=-1) for rate in rates]
 
 
-def _diagonal(ax: Axes, models: list[list[Curve]], label: str) -> None:
-    """With enough points to bend on a log scale, and none that would stretch it."""
+def _diagonal(ax: Axes, models: list[list[PlottedCurve]], label: str) -> None:
+    """Draws y = x, with enough points to bend on a log scale, and none that would widen it."""
     least = min(c.x.min(where=c.x > 0, initial=0.01) for curves in models for c in curves)
     points = np.r_[0, np.geomspace(least, 1, 200)]
     ax.plot(points, points, label=label, **_GUIDE)
 
 
 def _in_normal_deviates(ax: Axes) -> None:
-    """Both axes get one range, which has every curve's equal error rate well inside it."""
+    """Scales both axes in normal deviates, over a range that holds every equal error rate."""
     forward = functools.partial(np.interp, xp=_RATES, fp=_DEVIATES)
     back = functools.partial(np.interp, xp=_DEVIATES, fp=_RATES)
     errors = [CAPTIONS[line].figures.get("EER", np.nan) for line in curves_on(ax)]

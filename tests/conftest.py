@@ -13,7 +13,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # The workers share compiled programs, and so do later runs.
 jax.config.update("jax_compilation_cache_dir", str(pathlib.Path(__file__).parents[1] / "build/jax"))
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 # Nearly all the time goes to compiling. XLA still rewrites each program as it does for users, and
 # only the machine code is rough. `.ci/run` also tests with none of this.

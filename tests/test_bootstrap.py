@@ -46,6 +46,7 @@ def test_a_resample_is_whole_rows_or_clusters_with_their_weights(clusters):
         close(np.ptp(times.reshape(200, 4, 3), axis=2), 0)
 
 
+@pytest.mark.slow
 def test_coverage_on_clustered_rows_where_delong_falls_short():
     rng, clusters, covered = np.random.default_rng(0), np.arange(1000) // 10, []
     truth = stats.norm.cdf(1 / np.sqrt(2))

@@ -52,6 +52,7 @@ def test_single_rows_count_after_a_bare_sum(options):
 @grids
 @pytest.mark.parametrize("rows", [20_001, 1_000_001])
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.slow
 def test_a_long_stream_into_one_slot(options, rows, masked):
     steps, ones = 40_000_000 // rows, jnp.ones(rows)
     mask = jnp.arange(rows) > 1 if masked else None
@@ -79,6 +80,7 @@ def test_merge_is_exact():
     same(jaxauc.merge(stacked, axis=0), jaxauc.merge(*states))
 
 
+@pytest.mark.slow
 def test_ten_million_weights_on_three_scores():
     labels, z = binormal(10**7)
     scores = np.float32([0.2, 0.5, 0.9])[np.digitize(z, [-0.5, 0.5])]

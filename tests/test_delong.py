@@ -69,6 +69,7 @@ def test_an_unknown_method():
         jaxauc.confidence_interval(jaxauc.init(), method="delong")
 
 
+@pytest.mark.slow
 def test_the_95_percent_interval_covers_about_95_percent():
     labels, scores = (x.reshape(2000, 300) for x in binormal(600_000))
     lower, upper = jax.lax.map(
@@ -132,6 +133,7 @@ DESIGNS = {
 
 
 @pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.slow
 def test_coverage_with_weights(design):
     runs = 1500
     rows = (x.reshape(runs, -1) for x in binormal(runs * 4000))

@@ -53,8 +53,11 @@ def test_page(page, tmp_path, monkeypatch):
     "path", [path for path in MODULES if ">>>" in path.read_text("utf-8")], ids=lambda p: p.stem
 )
 def test_docstrings(path):
+    if path.stem == "nnx":
+        import_nnx()
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module, extraglobs={"jax": jax, "np": np, "jaxauc": jaxauc})
+    pyplot.close("all")
     assert result.attempted and not result.failed
 
 
@@ -79,6 +82,7 @@ def test_every_public_function_documents_its_arguments_and_result():
             assert re.search(rf"^ +\**{name}: ", text, re.M), (function, name)
         has_result = inspect.isfunction(function) and signature.return_annotation is not None
         assert "Returns:" in text or not has_result, function
+        assert ">>>" in text, function
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

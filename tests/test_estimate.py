@@ -107,6 +107,7 @@ def test_the_threshold_of_an_operating_point_keeps_its_tie(name, resolution):
     close(points.tpr, (scores[labels] >= np.asarray(points.thresholds)[:, None]).mean(1), 1e-3)
 
 
+@pytest.mark.slow
 def test_many_thresholds_take_memory_like_their_result():
     labels, scores, _ = family(0)["bfloat16 logits"]
     state, thresholds = streamed(labels, scores), np.linspace(-9, 9, 10**6, dtype=np.float32)
@@ -132,6 +133,7 @@ def test_confusion_answers_at_the_threshold_that_was_asked():
 
 
 @pytest.mark.parametrize(("resolution", "allowed"), [("high", 3e-4), ("medium", 1e-3)])
+@pytest.mark.slow
 def test_mean_average_precision_of_many_labels(resolution, allowed):
     for name, make in families.many_labels(80).items():
         rows = make()
@@ -141,6 +143,7 @@ def test_mean_average_precision_of_many_labels(resolution, allowed):
 
 
 @pytest.mark.parametrize(("resolution", "allowed"), [("high", 2e-3), ("medium", 4e-3)])
+@pytest.mark.slow
 def test_mean_average_precision_with_ten_positives_a_label(resolution, allowed):
     for name, rows in families.few_positives().items():
         expected = jaxauc.average_precision(jaxauc.exact(*rows, num_labels=200))

@@ -32,6 +32,7 @@ def test_agrees_with_the_definitions(source):
     same(tuple(jaxauc.bounds(x, curve="PR")), (jaxauc.average_precision(x),) * 2)
 
 
+@pytest.mark.slow
 def test_past_2_to_the_24_rows_agrees_with_the_rank_sum():
     labels, scores = binormal(2**24 + 300_000, prevalence=0.005)
     p, n = int(labels.sum()), int((~labels).sum())

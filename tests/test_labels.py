@@ -104,6 +104,7 @@ def test_a_bad_decay_factor_spoils_every_label():
 
 
 @pytest.mark.parametrize("spread", [0.02, 0.3, 1, 4])
+@pytest.mark.slow
 def test_a_thousand_classes(spread):
     labels, scores = classes(5000, 1000, spread=spread)
     expected = jaxauc.compute(jaxauc.exact(labels, scores, num_classes=1000))

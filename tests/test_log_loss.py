@@ -27,6 +27,7 @@ def test_agrees_with_scikit_learn(from_logits):
 
 
 @pytest.mark.parametrize("rows", [10**4, 10**7])
+@pytest.mark.slow
 def test_a_hundred_million_rows(rows):
     labels, z = binormal(rows, prevalence=0.03)
     scores = np.where(z > 1, np.float32(0.3), np.float32(1e-3))

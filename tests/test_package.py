@@ -78,6 +78,7 @@ def test_a_layer_imports_only_from_those_before_it(layer):
                     assert not name.startswith("jaxauc") or name.startswith(tuple(allowed)), path
 
 
+@pytest.mark.slow
 def test_on_one_device():
     """The other tests see four."""
     chosen = (

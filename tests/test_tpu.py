@@ -81,6 +81,7 @@ def steps(devices):
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_no_row_is_lost_past_2_to_the_24():
     mesh, calls = steps(4)
     rows = np.ones(20_971_524, bool)

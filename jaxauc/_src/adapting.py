@@ -46,11 +46,13 @@ def reader_of(
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """A metric's settings. They hold no array, as metrics are often defined at import.
+    """A metric's settings. They hold no array, since metrics are often defined at import.
+
+    Pickled CLU metrics name this class and `Keywords`, so both must stay in this module.
 
     Attributes:
-      name: That of its state or buffer.
-      reader: What it gives of that.
+      name: The name of the metric's state or buffer.
+      reader: The function that gives the metric's result from that.
     """
 
     name: str
@@ -81,15 +83,15 @@ class Recipe:
     def empty(self) -> Any:
         return empty_stream(self.name)
 
-    def own(self, state: State | Buffer) -> Any:
-        """`state`, once it is seen to have these settings."""
+    def check_settings(self, state: State | Buffer) -> Any:
+        """Returns `state` if it has these settings, and otherwise raises."""
         found = list(state[0]) if isinstance(state, State | Buffer) else [type(state).__name__]
         if found != [self.name]:
             raise ValueError(f"The metric holds a state of {self.name}; got {found[0]}.")
         return state
 
-    def taking(self, state: State | Buffer) -> "Recipe":
-        """The recipe that holds `state`. A default grid gives way to one of format v1."""
+    def for_state(self, state: State | Buffer) -> "Recipe":
+        """This recipe, or if `state` differs only by a default grid of format v1, one for that."""
         names = [self.name, *state.counts] if isinstance(state, State) else []
         old = re.fullmatch(r"v2,grid=\w+(.*) (v1,grid=(?:high|medium|low)\1)", " ".join(names))
         return dataclasses.replace(self, name=old[2]) if old else self
@@ -117,20 +119,20 @@ class Recipe:
 
 @jax.jit
 def _class_numbers(one_hot: Array) -> jax.Array:
-    """NaN, which is invalid, for a row that is not one-hot."""
+    """The class of each one-hot row. Any other row gets NaN, which makes it invalid."""
     is_valid = ((one_hot != 0).sum(-1) == 1) & (one_hot.astype(jnp.float32) == 1).any(-1)
     return jnp.where(is_valid, one_hot.argmax(-1).astype(jnp.float32), jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _squashed(logits: Array, function: Callable[[Any], jax.Array]) -> jax.Array:
-    # In float32, since narrow probabilities would tie.
+    # The result is float32, since narrower probabilities would tie.
     return function(as_float32(logits))
 
 
 @dataclasses.dataclass(frozen=True)
 class Keywords:
-    """The keyword under which NNX and CLU hand each array to every metric, and what scores are."""
+    """The keywords under which NNX and CLU hand arrays to a metric."""
 
     labels: str
     scores: str
@@ -141,10 +143,10 @@ class Keywords:
     from_logits: bool | None
 
     def find(self, recipe: Recipe, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments of `Recipe.update`."""
+        """Picks the arguments of `Recipe.update` out of everything that a model gave."""
         wanted: dict[str, Any] = {"labels": self.labels, "scores": self.scores}
         for role, keyword in ("weights", self.weights), ("mask", self.mask):
-            # Only under its default name may it be missing.
+            # An array may be missing only if its keyword is the default.
             if keyword is not None and (keyword != role or keyword in outputs):
                 wanted[role] = keyword
         if recipe.task.num_slices is not None:

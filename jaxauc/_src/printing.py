@@ -24,7 +24,7 @@ def describe(x: Readable) -> str:
 
 
 def _shown(name: str) -> str:
-    """The name, with an old default grid called as `init` calls it."""
+    """The name, with a default grid of format v1 written as its `resolution` is."""
     return re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", name)
 
 
@@ -42,7 +42,7 @@ def _contents(x: Readable) -> list[str]:
         return [f"stacked={stack}"]
     try:
         return _figures(jax.device_get(x))
-    except (ValueError, RuntimeError) as error:  # It was cast, sliced or donated.
+    except (ValueError, RuntimeError) as error:  # The arrays were cast, sliced or donated.
         return [f"unreadable: {str(error).splitlines()[0].split('. ')[0]}"]
 
 

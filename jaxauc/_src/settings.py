@@ -1,8 +1,8 @@
-"""The thresholds behind the names of states.
+"""Keeps custom thresholds, which a state's name identifies only by a digest.
 
-A name holds only a digest of custom thresholds: Orbax needs short names, and thresholds cannot be a
-leaf, which `psum` would add up. Nor can they ride on the name, as jit's cache, `jax.export` and
-checkpoint libraries all hand back an equal plain string. So the process keeps them by digest.
+Orbax needs short names, so a name cannot list the thresholds. They cannot be a leaf of the pytree,
+which `psum` would add up. Nor can they be an attribute of the name, because jit's cache,
+`jax.export` and checkpoint libraries all hand back an equal plain string.
 
 Pickles name this module and its class, which makes both part of the stored format.
 """
@@ -13,7 +13,7 @@ _THRESHOLDS: dict[str, bytes] = {}
 
 
 def remember(thresholds: bytes) -> str:
-    """The digest by which `recall` finds these thresholds."""
+    """Stores thresholds, and returns the digest by which `recall` finds them."""
     digest = hashlib.sha256(thresholds).hexdigest()[:16]
     _THRESHOLDS[digest] = thresholds
     return digest

@@ -1,4 +1,4 @@
-"""The tally, which every reader takes, and what a state or an exact result does to give one."""
+"""The tally, which every reader takes, and the protocol of whatever can give one."""
 
 import dataclasses
 import enum
@@ -11,7 +11,7 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.scans import sum_before
 
-# An array with an entry for each cell, or one number that stands for every cell.
+# This is an array with an entry for each cell, or one number that stands for every cell.
 PerCell: TypeAlias = Array | float
 
 
@@ -28,7 +28,7 @@ class Tally:
       negatives: The mass of the negatives.
       lowest: The lowest score that a row of the cell can have. Of the cells that share one, at
         most one has any mass.
-      highest: The highest such score.
+      highest: The highest score that a row of the cell can have.
       balances: For the positives and for the negatives, the mass of one sign less that of the
         other, over their sum. A score's sign is one bit of its hash, so a tie has a balance of 1
         or -1. The product of two balances is an unbiased estimate of the share of pairs that tie.
@@ -95,7 +95,7 @@ class Source(Protocol):
     def tally(self, split: Split) -> Tally: ...
 
     def pooled(self) -> "Source":
-        """The labels of each slice as one. It serves only to give tallies."""
+        """The source with each slice's labels pooled into one, for a micro average."""
 
     def row_weights(self) -> tuple[PerCell, PerCell]:
         """`Σw² / Σw` of the positives and the negatives, for each label or each of its cells.
@@ -104,10 +104,10 @@ class Source(Protocol):
         """
 
     def weights_vary(self) -> tuple[Array | bool, Array | bool]:
-        """Whether the rows behind one of the `row_weights` have different weights."""
+        """For each class, whether rows of different weights share one of its `row_weights`."""
 
     def are_whole(self) -> Array | bool:
-        """Whether each label's counts are whole numbers, which an estimate should keep whole."""
+        """Whether each label's counts are whole numbers, so that estimates should be too."""
 
     def snap(self, thresholds: Array) -> Array:
         """Moves thresholds that a user gave to those whose counts should answer them."""

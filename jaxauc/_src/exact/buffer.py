@@ -7,8 +7,8 @@ Under its name, such as `v1,capacity=1000,labels=3`, it stores
     groups    int32 (capacity,)            only if it is grouped
     header    int32 (4,)                   the fields of `Header`
 
-An invalid row has an infinite weight, and its cause for a score, so that it leaves a window as any
-other does. An empty buffer is all zeros.
+An invalid row is stored with an infinite weight, and with the number of its cause as its score, so
+that it leaves a window as any other row does. An empty buffer is all zeros.
 """
 
 import dataclasses
@@ -39,7 +39,6 @@ from jaxauc._src.numerics.scans import count_before
 
 VERSION = "v1"
 MAX_BUFFER_BYTES = 2**33
-# The number of rows that came is held in two int32 digits of this base.
 BASE = 2**30
 
 Arrays: TypeAlias = dict[str, jax.Array]
@@ -48,7 +47,8 @@ Arrays: TypeAlias = dict[str, jax.Array]
 class Buffer(NamedTuple):
     """An immutable pytree of rows, from `init(capacity=...)` or `init(window=...)`.
 
-    Readers give from it what they give from `exact`. It is no sum, so use `merge` and not `psum`.
+    Readers give from it what they give from `exact`. Buffers cannot be added with `psum`: use
+    `merge`, or give `update` an `axis_name`.
 
     Attributes:
       contents: Its arrays, under one key that names the format and the settings.
@@ -73,7 +73,7 @@ class Buffer(NamedTuple):
         return describe(self)
 
 
-# Pickles then refer to the public name.
+# This makes pickles refer to the public name.
 Buffer.__module__ = "jaxauc"
 jax.export.register_namedtuple_serialization(Buffer, serialized_name="jaxauc.Buffer")
 
@@ -82,9 +82,9 @@ class Header(NamedTuple):
     """What a buffer knows beside its rows.
 
     Attributes:
-      writers: 1 once it has a row. Any more shows that buffers with rows were summed.
-      came_high: With `came_low`, the number of rows that came, whether or not they were kept.
-      came_low: See `came_high`.
+      writers: 1 once the buffer has a row. Any more shows that buffers were added up by mistake.
+      came_high: The high digit, in base `BASE`, of the number of rows that came, kept or not.
+      came_low: The low digit of that number.
       head: Where the next row goes. In a full window, that is where the oldest is.
     """
 
@@ -96,6 +96,8 @@ class Header(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class BufferSpec:
+    """The settings of a buffer."""
+
     capacity: int
     is_window: bool
     grouped: bool
@@ -103,7 +105,7 @@ class BufferSpec:
 
     @property
     def name(self) -> str:
-        """The name of a spec whose buffer is not too large."""
+        """The name that stands for these settings. It raises if the buffer would be too large."""
         size = self.capacity * (8 * self.task.size + 4 * self.grouped)
         if size > MAX_BUFFER_BYTES:
             raise ValueError(
@@ -124,6 +126,7 @@ class BufferSpec:
         return {"scores": table, "weights": table, "header": header, **groups}
 
     def num_kept(self, header: Header) -> Array:
+        """How many rows the buffer holds."""
         kept = namespace(header.head).minimum(header.came_low, self.capacity)
         return namespace(kept).where(header.came_high > 0, self.capacity, kept)
 
@@ -138,7 +141,7 @@ def spec_of(name: str) -> BufferSpec | None:
 
 
 def unpack(buffer: Buffer, *, stacked: bool = False) -> tuple[BufferSpec, Arrays]:
-    """The buffer's spec and arrays, once they are seen to be intact."""
+    """Checks that the buffer's arrays are intact, and returns them with its spec."""
     ((name, arrays),) = buffer.contents.items()
     spec = spec_of(name)
     if spec is None or set(arrays) != set(spec.shapes):
@@ -198,6 +201,7 @@ def append_batch(buffer: Buffer, inputs: Inputs, *, axis_name: Hashable | None =
 
 
 def _encode(batch: Batch) -> Arrays:
+    """The scores and the signed weights that a buffer stores for a batch."""
     present = True if batch.present is None else batch.present
     scores = jnp.asarray(batch.scores)
     for cause, fault in reversed(batch.faults.items()):
@@ -209,7 +213,7 @@ def _encode(batch: Batch) -> Arrays:
 
 
 def _append(spec: BufferSpec, arrays: Arrays, rows: Arrays, present: jax.Array | None) -> Arrays:
-    """Writes the rows that are present after the last one. The work is in proportion to them."""
+    """Writes the present rows after the last, in time that grows only with their number."""
     header, length = Header(*arrays["header"]), rows["scores"].shape[0]
     place: Array
     shapes.check_rows(length)
@@ -249,12 +253,13 @@ def _write(stored: jax.Array, place: Array, rows: jax.Array) -> jax.Array:
 
 
 def _having_seen(header: Header, high: Array | int, low: Array) -> Header:
+    """The header, with `high * BASE + low` more rows counted as having come."""
     carry, low = jnp.divmod(header.came_low + low, BASE)
     return header._replace(came_high=header.came_high + high + carry, came_low=low)
 
 
 def _require_mergeable(spec: BufferSpec, in_order: bool) -> None:
-    """With `in_order`, the caller knows that the rows of later buffers came later."""
+    """Refuses windows, unless the caller knows that the rows of later ones came later."""
     if spec.is_window and not in_order:
         raise ValueError(
             "Windows cannot be merged, as nothing says which one's rows came last. Update one "
@@ -263,6 +268,7 @@ def _require_mergeable(spec: BufferSpec, in_order: bool) -> None:
 
 
 def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
+    """The arrays of the first buffer, with the rows of the second appended, oldest first."""
     theirs = Header(*second["header"])
     kept = spec.num_kept(theirs)
     rows = {field: values for field, values in second.items() if field != "header"}
@@ -270,7 +276,7 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
         oldest = jnp.where(kept == spec.capacity, theirs.head, 0)
         rows = jax.tree.map(lambda values: jnp.roll(values, -oldest, 0), rows)
     joined = _append(spec, first, rows, lax.iota(jnp.int32, spec.capacity) < kept)
-    # Rows that the second had no room for came all the same.
+    # Rows that the second buffer had no room for must still be counted as having come.
     header = _having_seen(Header(*joined["header"]), theirs.came_high, theirs.came_low - kept)
     header = header._replace(writers=jnp.maximum(header.writers, theirs.writers))
     return joined | {"header": jnp.stack(header)}
@@ -278,6 +284,7 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
 
 @functools.partial(compiled, out_spec=sharding_of)
 def join(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
+    """Merges two buffers. Windows need `in_order`, which says that the rows of `b` came later."""
     (spec, first), (other, second) = unpack(a), unpack(b)
     _require_mergeable(spec, in_order)
     if spec != other:
@@ -290,6 +297,7 @@ def join(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
 
 @compiled
 def join_stacked(buffer: Buffer, *, axis: int, in_order: bool = False) -> Buffer:
+    """Merges buffers along an axis that `pmap` or `vmap` put in front of their own."""
     spec, stack = unpack(buffer, stacked=True)
     _require_mergeable(spec, in_order)
     depth = stack["header"].ndim - 1
@@ -329,7 +337,7 @@ class Rows(NamedTuple):
 
 
 def why_incomplete(buffer: Buffer) -> str:
-    """Why a concrete buffer does not hold its rows, or nothing."""
+    """Why a concrete buffer has lost rows, or an empty string if it has not."""
     spec, arrays = unpack(buffer)
     writers, high, low, _ = map(int, dispatch.to_host(arrays["header"]))
     if writers > 1:
@@ -346,7 +354,7 @@ def why_incomplete(buffer: Buffer) -> str:
 
 
 def _num_lost(spec: BufferSpec, header: Header) -> Array:
-    """How many rows that the buffer should hold it does not, as a float."""
+    """How many rows the buffer has lost, as a float. A window loses none by moving on."""
     high, beyond = (
         x.astype(np.float32) for x in (header.came_high, header.came_low - spec.num_kept(header))
     )
@@ -363,6 +371,7 @@ def _kept(buffer: Buffer) -> tuple[BufferSpec, Header, dict[str, Array]]:
 
 
 def to_exact(buffer: Buffer) -> Exact:
+    """Sorts the rows of a buffer."""
     return dispatch.host_first(_to_exact, buffer)
 
 
@@ -385,7 +394,7 @@ def _to_exact(buffer: Buffer) -> Exact:
 
 
 def rows(buffer: Buffer) -> Rows:
-    """The rows that a buffer holds, oldest first, as for `grouped_auc`, `compare` or a file.
+    """The rows that a buffer holds, oldest first, as for `compare` or a file.
 
     Args:
       buffer: From `init(capacity=...)` or `init(window=...)`.
@@ -413,6 +422,7 @@ def rows(buffer: Buffer) -> Rows:
 
 
 def rows_of(buffer: Buffer) -> Rows:
+    """The work of `rows`, in NumPy or JAX. It gives NaN scores where that would raise."""
     spec, header, kept = _kept(buffer)
     xp = namespace(kept["scores"])
     oldest = xp.where(spec.num_kept(header) == spec.capacity, header.head, 0)

@@ -1,4 +1,4 @@
-"""Exact results: a tally with one bin for each distinct score."""
+"""Exact results: a tally with one cell for each distinct score."""
 
 import dataclasses
 import json
@@ -26,13 +26,13 @@ class Exact:
     It is not a sum, so it cannot be merged or updated.
     """
 
-    # Each of shape (labels, bins), from the top score down. The first bin is empty.
+    # These have the shape (labels, cells), from the top score down. The first cell is empty.
     scores: Array
     positives: Array
     negatives: Array
-    # Σw² / Σw of the positives and of the negatives in each bin, if there were weights.
+    # If there were weights, this is Σw² / Σw of the positives and of the negatives in each cell.
     bin_weights: tuple[Array, Array] | None
-    # What float64 leaves over of a 64-bit integer score.
+    # These are the low bits of 64-bit integer scores, which a float64 has no room for.
     leftovers: Array | None
     invalid: Array
     task: Task = dataclasses.field(metadata={"static": True})
@@ -89,18 +89,20 @@ def exact(
     num_classes: int | None = None,
     axis_name: Hashable | None = None,
 ) -> Exact:
-    """Sorts a whole data set, so that readers give exact values.
+    """Sorts a whole data set once, so that every reader gives its exact value.
 
     Outside jit the rows are sorted on the host, where float64 and int64 scores keep their order
-    even with x64 off.
+    even with x64 off. Nothing is then compiled, and readers give NumPy float64.
 
     Args:
-      labels: As in `update`.
+      labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers.
       scores: Real numbers, higher for more positive.
-      weights: As in `update`.
-      mask: As in `update`.
-      num_labels: As in `init`.
-      num_classes: As in `init`.
+      weights: Finite and non-negative. A scalar, or an array that matches the leading axes of the
+        scores: `(B,)` gives one weight to each row of `(B, T)`, or to each image of `(B, H, W)`.
+      mask: False for rows to ignore, whatever they hold. It follows the shape rule of `weights`.
+      num_labels: Labels and scores have shape `(..., num_labels)`.
+      num_classes: Labels have shape `(...)`, and scores `(..., num_classes)`. No softmax is
+        applied.
       axis_name: The mapped axes over which the rows are split. Every device gathers them all.
 
     Returns:
@@ -122,6 +124,7 @@ def _exact(inputs: Inputs, *, task: Task, axis_name: Hashable | None) -> Exact:
 
 
 def exact_of(batch: Batch, task: Task, axis_name: Hashable | None = None) -> Exact:
+    """Sorts a batch that has been through the input rules."""
     invalid = batch.count_invalid()
     columns = sorting.sortable(batch.scores), batch.positive, batch.valid(), batch.weights
     columns = jax.tree.map(lambda x: x.reshape(-1, task.size).T, columns)

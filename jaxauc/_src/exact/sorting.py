@@ -1,7 +1,7 @@
-"""Turns rows into a tally with one bin for each distinct score, on the host or on a device.
+"""Sorts rows into one bin for each distinct score, on the host or on a device.
 
 The distinct scores run from the top down, in the type that they came in, each with its positive
-and its negative mass. An empty bin comes first.
+and its negative mass. An empty bin comes first, which gives every curve its first point.
 """
 
 from collections.abc import Callable
@@ -58,10 +58,14 @@ def by_score(
 def _weighted_bins(
     distinct: Array, by_class: tuple[Array, Array], add_up: Callable[[Array], Array]
 ) -> Bins:
-    """`by_class` has each sorted row's weight as a positive and as a negative."""
+    """The bins of sorted rows with weights.
+
+    `by_class` has each row's weight as a positive and as a negative, and `add_up` sums a value of
+    the rows over each bin.
+    """
     masses, row_weights = [], []
     for weights in by_class:
-        # In units of the heaviest, a square stays in range.
+        # One factor of each square is divided by the heaviest weight, so that it cannot overflow.
         heaviest = weights.max(initial=0)
         masses.append(add_up(weights))
         row_weights.append(ratio(add_up(weights * ratio(weights, heaviest)), masses[-1]) * heaviest)
@@ -78,9 +82,9 @@ def by_group(groups: Array, keys: Array, signed: Array) -> tuple[Array, ...]:
 
 
 def as_floats(scores: Array) -> tuple[Array, Array | None]:
-    """Sorted 64-bit host integers as float64, and what that leaves over. Other scores stay.
+    """Splits sorted 64-bit host integers into float64 and the bits that are left over.
 
-    `jit` would wrap such integers around.
+    `jit` would wrap such integers around. Other scores are given back as they are, with None.
     """
     if not (isinstance(scores, np.ndarray) and scores.dtype.kind in "iu" and scores.itemsize == 8):
         return scores, None
@@ -107,6 +111,7 @@ def as_thresholds(scores: Array) -> Array:
 
 
 def _stack(rows: tuple[Any, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
+    """Stacks arrays of different lengths, padded at the end."""
     length = max(map(len, rows))
     return np.stack([np.pad(row, (0, length - len(row)), padding) for row in rows])
 
@@ -114,6 +119,7 @@ def _stack(rows: tuple[Any, ...], padding: Literal["edge", "constant"]) -> np.nd
 def _on_host(
     scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None, with_row_weights: bool
 ) -> Bins:
+    """The bins of one label's valid rows, in NumPy."""
     if weights is None and scores.dtype in (np.float32, np.float64):
         scores, positive = _sort_with_labels(scores, positive)
     else:
@@ -181,7 +187,7 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
         mixed, words = words, np.empty_like(words)
         mixed.compress(~negative, out=words[:upper])
         mixed.compress(negative, out=words[upper:])
-    # Inverted, the largest magnitudes come first.
+    # The bits are inverted for the sort, so that the largest positive scores come first.
     top = words[:upper]
     np.invert(top, out=top).sort()
     np.invert(top, out=top)
@@ -225,6 +231,7 @@ def _on_device(
 
 
 def _descending_keys(scores: jax.Array) -> Any:
+    """Keys whose ascending order is the descending order of the scores."""
     if scores.dtype == jnp.float32:
         return ~ordinal(scores)
     return -scores if scores.dtype == jnp.float64 else ~scores

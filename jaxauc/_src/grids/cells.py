@@ -66,7 +66,7 @@ class Cells(NamedTuple):
     def of(
         cls, geometry: tuple[Array, Array, Array], mass: Array, balance: Array, totals: Array
     ) -> Self:
-        """Cells that adjoin. If the log odds rise by s across a cell, its pairs lean by s / 6."""
+        """Makes adjoining cells. If the log odds rise by s across a cell, its lean is s / 6."""
         below, beyond = shares.neighbours(ratio(mass, totals))
         up, down = beyond[1:] * below[:1], below[1:] * beyond[:1]
         # The quotient is the tanh of half the rise between the neighbours, two cells apart.

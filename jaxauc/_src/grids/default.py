@@ -27,7 +27,7 @@ class DefaultGrid(Grid):
     resolution: str
     key: Key
     leaf_bits: int
-    # Far from a multiple of the parts in a bin, so that round scores spread over the slots.
+    # Each is far from a multiple of the parts in a bin, so that round scores spread over the slots.
     primes: tuple[int, int, int]
     divided: tuple[int, int]  # How many bins, and then how many parts, a reader divides.
     needs_unit_interval: ClassVar[bool] = False

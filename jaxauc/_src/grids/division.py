@@ -134,9 +134,9 @@ def _estimate(
 
 
 def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
-    """What is left of each child's slots when the other chosen cells have had their claims.
+    """What is left of each child's slots once the other chosen cells' likely masses are taken off.
 
-    Cells that share slots in one table seldom do in the other, which makes the claims good ones.
+    Cells that share slots in one table seldom do in the other, so those `claims` are fairly good.
     They are more often too high than too low, so the table that leaves more decides.
     """
     left = (

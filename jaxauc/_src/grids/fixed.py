@@ -96,7 +96,7 @@ class EvenGrid(FixedGrid):
 
     @property
     def inner_thresholds(self) -> np.ndarray:
-        # Worked out in float64 and then rounded, as TensorFlow does.
+        # They are worked out in float64 and then rounded, as TensorFlow does.
         steps = self.num_thresholds - 1
         return (np.arange(1, steps) / steps).astype(np.float32)
 

@@ -16,7 +16,7 @@ from jaxauc._src.numerics.floats import from_ordinal, ordinal
 from jaxauc._src.numerics.loops import repeat
 
 INFINITY, HALF = 255 << 23, 126 << 23  # The ordinals of +inf and 1/2.
-# Ascending numbers, and between each two of them, log2 of the bins that an octave gets there.
+# These are ascending scores. Between each two stands log2 of the bins that an octave gets there.
 Runs: TypeAlias = tuple[float, ...]
 
 
@@ -72,10 +72,10 @@ class Key(MonotoneKey):
         return keys
 
     def lowest(self, keys: Array) -> Array:
-        """A bin's floats are evenly spaced over its keys, so no search is needed.
+        """The same with no search, since a bin's floats are evenly spaced over its keys.
 
-        They number a power of two, or one fewer where the first has left for a bin of its own.
-        So they are counted from the top.
+        A bin has a power of two floats, or one fewer if its lowest float has a bin of its own. So
+        the floats are counted down from the bin's top.
         """
         xp, bins = namespace(keys), (keys >> self.low_bits).clip(max=self.num_bins - 1)
         shifts = np.frexp((np.diff(self.edges) - 1).clip(0))[1] - self.low_bits

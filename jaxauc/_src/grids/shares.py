@@ -54,7 +54,7 @@ def best_fit(mass: Array, room: Array, *, is_last: bool) -> tuple[Array, Array, 
     """
     xp = namespace(mass)
     spare, fits = ratio(xp.abs(room - mass), xp.maximum(room, mass)), room >= NEARLY * mass
-    # Rows of a class that the cell lacks weigh so little that they only decide between equals.
+    # A class that the cell lacks counts for so little that it only breaks ties between children.
     misfit = both(xp.where(mass > 0, spare, _ROUNDING * spare))
     misfit = (misfit > 4 * _ROUNDING).astype(np.float32) if is_last else misfit
     misfit = xp.where(fits[:1] & fits[1:], misfit, np.inf)
@@ -63,14 +63,14 @@ def best_fit(mass: Array, room: Array, *, is_last: bool) -> tuple[Array, Array, 
 
 
 def made_up(mass: Array, likely: Array, ceiling: Array) -> Array:
-    """Makes up what `likely` lacks of `mass`, in proportion to the room under the ceilings."""
+    """Adds what `likely` lacks of `mass`, in proportion to the room left under each ceiling."""
     lacking, room = (mass - _total(likely)).clip(0), ceiling - likely
     return likely + room * ratio(lacking, _total(room)).clip(max=1)
 
 
 def estimated(mass: Array, heights: Array, totals: Array) -> tuple[Array, Array]:
-    """Shares `mass` as `heights` stand above a flat background. Also says if any were left."""
-    # A child that is not twice the background is taken for a ripple of it, if it can be spared.
+    """Shares `mass` as `heights` stand above a flat background, and says if that was possible."""
+    # A child under twice the background is dropped as noise, if the rest can hold the mass.
     xp, (pooled, own) = namespace(mass), (both(ratio(x, totals)) for x in (heights, mass))
     clear = xp.where(pooled * _WITH_SLACK > 2 * _background(pooled, own), heights, 0)
     heights = xp.where(_total(clear) >= NEARLY * mass, clear, heights)
@@ -80,7 +80,7 @@ def estimated(mass: Array, heights: Array, totals: Array) -> tuple[Array, Array]
 
 
 def is_sharper(mass: Array, ceiling: Array, rough: Array, totals: Array) -> Array:
-    """Whether other rows are a smaller share of the ceilings than an even spread could misplace."""
+    """Whether other rows fill less of the ceilings than an even spread could misplace."""
     own, seen = mass * _WITH_SLACK, _total(ceiling)
     gain = both(ratio(own - (1 - rough) * seen, totals))
     # Classes count by the slots that they occupy, so that a few positives cannot decide alone.
@@ -123,7 +123,7 @@ def packed(mass: Array, ceiling: Array, *, best: bool) -> Array:
 
 
 def balance_without_signs(mass: Array, parent_mass: Array, parent_balance: Array) -> Array:
-    """Reads a child as a tie as far as it stands alone, and its parent's signs allow."""
+    """A leaf's balance. It is a tie as far as it has no neighbours, and its parent has one sign."""
     xp, (below, beyond) = namespace(mass), neighbours(mass)
     alone = ratio((mass - below - beyond).clip(0), mass)
     most = (ratio(parent_mass * (1 + one_sign(parent_mass, parent_balance)), mass) - 1).clip(0)

@@ -19,16 +19,18 @@ _ROUNDING = 1e-6
 
 
 class Batch(NamedTuple):
-    """Arrays of one shape, `(..., labels)`.
+    """The rows of one call, in arrays that all have the shape `(..., labels)`.
 
     Attributes:
-      scores: As they came.
+      scores: The scores, in the type that they came in.
       positive: Whether the label is 1.
-      weights: Floats, or None if there are none.
-      present: False for rows that are masked or weigh nothing; None if every row is present.
-      faults: Which rows each cause makes invalid, absent rows included. The first cause counts.
-      slices: Each row's slice as int32, and 0 if it has no valid one; None if there are no slices.
-      share: For soft labels, the share of each row that is positive.
+      weights: The weights as floats, or None if there are none.
+      present: False for rows that are masked or weigh nothing. It is None if every row is present.
+      faults: For each cause, which rows it makes invalid, whether or not they are present. A row
+        with several faults is counted under the first.
+      slices: Each row's slice as int32, or 0 if its id is invalid. It is None if there are no
+        slices.
+      share: With soft labels, the share of each row that is positive.
     """
 
     scores: Array
@@ -84,7 +86,7 @@ class Batch(NamedTuple):
         return namespace(self.scores).where(self.valid(), self.weights, 0)
 
     def first_faults(self) -> dict[Cause, Array]:
-        """Which present rows each cause is the first to make invalid. The host skips empty ones."""
+        """The present rows that are counted under each cause. The host skips unused causes."""
         found, left = {}, True if self.present is None else self.present
         for cause, fault in self.faults.items():
             if may_be_true(fault):
@@ -101,12 +103,12 @@ class Batch(NamedTuple):
 
 
 def prepare(task: Task, inputs: Inputs) -> Batch:
-    """Applies all the input rules."""
+    """Applies the input rules for shapes, and then those for values."""
     return validate(task, shapes.align(task, inputs))
 
 
 def validate(task: Task, aligned: Inputs) -> Batch:
-    """Finds which rows are positive, present and valid."""
+    """Finds which rows of aligned arrays are positive, present and valid."""
     scores, weights, mask = aligned.scores, aligned.weights, aligned.mask
     to_full_shape = functools.partial(namespace(scores).broadcast_to, shape=scores.shape)
     faults: dict[Cause, Array] = {}

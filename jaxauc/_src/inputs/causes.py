@@ -1,4 +1,4 @@
-"""Why a row is invalid or a result is NaN, and what to tell the user."""
+"""Why a row can be invalid, and the totals that say whether a label has a result."""
 
 import enum
 from typing import NamedTuple
@@ -10,7 +10,10 @@ from jaxauc._src.numerics.backends import Array
 
 
 class Cause(enum.IntEnum):
-    """The values are part of the stored format. `Layout` says which of them a state keeps."""
+    """A reason for a row to be invalid, with its wording and the advice for it.
+
+    The values are part of the stored format. `Layout` says which causes a state keeps.
+    """
 
     what: str
     advice: str
@@ -66,21 +69,21 @@ class Cause(enum.IntEnum):
 
 
 def least_mass(like: Array) -> float:
-    """The lightest class whose sums can be trusted: 2**-100 in float32.
+    """The lightest weight of a class whose sums can be trusted, which is 2**-100 in float32.
 
-    Sums underflow 26 octaves further down, light rows and bins first, which would skew a result.
+    Floats underflow at 2**-126. Light rows and bins would be lost first, which would skew a result.
     """
     return float(np.finfo(like.dtype).tiny) * 2.0**26
 
 
 class LabelTotals(NamedTuple):
-    """What was counted for each label: all that it takes to say why a result is NaN.
+    """What was counted for each label, which is enough to say why a result is NaN.
 
     Attributes:
-      positives: Their total weight, as `(labels,)`.
-      negatives: The same.
-      invalid: Numbers of rows, as `(labels, causes)`.
-      other_sum: Any further sum that must stay finite, as `(labels,)`.
+      positives: The total weight of the positives, as `(labels,)`.
+      negatives: The total weight of the negatives, as `(labels,)`.
+      invalid: Numbers of invalid rows, as `(labels, causes)`.
+      other_sum: Any further sum that must stay finite, such as that of the losses.
     """
 
     positives: Array

@@ -110,7 +110,7 @@ def inputs_of(
     mask: ArrayLike | None,
     slices: ArrayLike | None = None,
 ) -> Inputs:
-    """Each argument that was given, through `as_array` or `for_device`."""
+    """Converts each array that was given, with `as_array` or `for_device`."""
     return Inputs(
         convert("labels", labels),
         convert("scores", scores),

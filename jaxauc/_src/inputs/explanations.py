@@ -22,7 +22,7 @@ class NaNWarning(UserWarning):
 
 
 class CrowdingWarning(UserWarning):
-    """Scores crowd so closely that the grid leaves a result open by more than 0.01."""
+    """Scores crowd so closely on the grid that a result could be off by more than 0.01."""
 
 
 _TOO_HEAVY = (
@@ -41,7 +41,7 @@ _EMPTY = "there are no rows (none was added, or all were masked, weighed nothing
 
 
 def explain_totals(totals: LabelTotals, task: Task, *, needs_both_classes: bool = True) -> str:
-    """Why some label has no result, or nothing. The counted must be on the host."""
+    """Why some label has no result, or an empty string if all have one. It runs on the host."""
     with np.errstate(over="ignore"):
         sound, too_heavy = totals.is_sound(), totals.too_heavy()
     found = []
@@ -68,7 +68,7 @@ def explain_totals(totals: LabelTotals, task: Task, *, needs_both_classes: bool 
 
 
 def _num_rows(task: Task, cause: Cause, counts: Array) -> float:
-    """How many rows or calls had a fault. One may have been counted for several problems."""
+    """How many rows or calls had a fault. One row may have been counted under several labels."""
     counts = task.by_slice(counts)
     if cause in (Cause.DECAY_FACTOR, Cause.LOST, Cause.SLICE):
         return np.ceil(counts.max())
@@ -80,7 +80,7 @@ def _listed(names: Sequence[object]) -> str:
 
 
 def _for(task: Task, flags: Array) -> str:
-    """Names the problems that are flagged."""
+    """Words that name the flagged labels and slices, such as " for label 3"."""
     if flags.size == 1:
         return ""
     if task.num_slices is None or task.size == 1:
@@ -91,6 +91,7 @@ def _for(task: Task, flags: Array) -> str:
 
 
 def _left_out(task: Task, absent: Array) -> str:
+    """Words that say which labels are left out of a mean."""
     if absent.all() or task.num_slices is not None:
         return ""
     noun = "class" if task.kind == "classes" else "label"
@@ -112,6 +113,7 @@ def holds_nan(result: object) -> bool:
 
 
 def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
+    """Gives back the result, with a warning if it has a NaN. Only then is `cause` called."""
     if holds_nan(result):
         warn(f"The result is NaN: {cause()}.", NaNWarning)
     return result

@@ -23,7 +23,7 @@ SummationMethod: TypeAlias = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
 ]
 
-# How `Task.settings` appear at the end of the name of a state or a buffer.
+# This is how `Task.settings` appear at the end of the name of a state or a buffer.
 TASK_PATTERN = (
     r"(?:,(?P<kind>labels|classes)=(?P<size>\d+))?(?:,slices=(?P<slices>\d+))?(?P<soft>,soft)?"
 )
@@ -33,12 +33,12 @@ class Task(NamedTuple):
     """How many binary problems a state holds, and how a batch's labels encode them.
 
     Each label of each slice is a problem, and they are laid out slice by slice. Once a batch has
-    been counted, an axis that is called `labels` runs over all of them.
+    been counted, an axis that is called `labels` runs over all the problems.
 
     Attributes:
-      kind: How labels are given.
+      kind: Whether a row has one 0 or 1, one for each label, or the number of a class.
       size: The number of labels or classes.
-      num_slices: None if rows have no slice.
+      num_slices: The number of slices, or None if rows have none.
       soft: Whether a label may be any number in [0, 1].
     """
 
@@ -90,20 +90,20 @@ class Task(NamedTuple):
         return values.reshape(slices, len(values) // slices, *values.shape[1:])
 
     def unwrap(self, values: Any) -> Any:
-        """Values for each problem, with the slice axis and the label axis that the user knows."""
+        """Turns a first axis of problems into the user's slice axis and label axis."""
         if self.num_slices is None:
             return values[0] if self.kind == "binary" else values
         return values if self.kind == "binary" else self.by_slice(values)
 
     @property
     def settings(self) -> list[str]:
-        """As in `["labels=14", "slices=200", "soft"]`."""
+        """The parts of a state's name, as in `["labels=14", "slices=200", "soft"]`."""
         labels = [] if self.kind == "binary" else [f"{self.kind}={self.size}"]
         return [*labels, *(f"slices={n}" for n in self.slice_axis), *["soft"] * self.soft]
 
 
 def one_of(name: str, value: Any, literal: Any) -> Any:
-    """`value`, once it is seen to be among those of a `Literal` type."""
+    """Returns `value` if it is one of the values of a `Literal` type, and otherwise raises."""
     choices = get_args(literal)
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
@@ -111,7 +111,7 @@ def one_of(name: str, value: Any, literal: Any) -> Any:
 
 
 def curve_name(curve: str, literal: Any = Curve) -> Any:
-    """A curve that was named in any letter case."""
+    """The checked name of a curve, in upper case."""
     return one_of("curve", str(curve).upper(), literal)
 
 
@@ -129,7 +129,7 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
 
 
 def fraction(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> Array:
-    """`fractions`, for a scalar."""
+    """A checked scalar in [0, 1], less any ends in `exclude`."""
     if shape := np.shape(value):
         raise ValueError(f"{name} must be a scalar; got shape {shape}.")
     return fractions(name, value, exclude=exclude)

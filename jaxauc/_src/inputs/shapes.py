@@ -30,6 +30,7 @@ def align(task: Task, inputs: Inputs) -> Inputs:
 
 
 def count_rows(aligned: Array) -> int:
+    """The number of rows in an aligned array, whose last axis is for the labels."""
     return math.prod(aligned.shape[:-1])
 
 
@@ -86,11 +87,12 @@ def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) 
 
 
 def one_for_each_row(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
-    """Ids in the shape of aligned scores, but with a last axis of 1."""
+    """Broadcasts ids to the shape of aligned scores, but with a last axis of 1."""
     return namespace(ids).broadcast_to(_ids(name, ids, task, shape), (*shape[:-1], 1))
 
 
 def _ids(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
+    """`beside_scores` for ids, which all the labels of a row must share."""
     aligned = beside_scores(name, ids, task, shape)
     if aligned.shape[-1] != 1:
         raise ValueError(

@@ -1,6 +1,7 @@
-"""The operations that differ between NumPy on the host and JAX on a device.
+"""Arithmetic that serves NumPy on the host and JAX on a device.
 
-Code that is written with these, and with `namespace`, serves both without asking which it has.
+Code that is written with `namespace` and with the helpers of this folder runs on both, without
+asking which it has.
 """
 
 import functools
@@ -14,7 +15,7 @@ import numpy as np
 from jax import lax
 
 Array: TypeAlias = jax.Array | np.ndarray
-# Whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
+# This is whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
 ArrayLike: TypeAlias = Any
 _NUMPY = np.ndarray, np.generic
 
@@ -22,7 +23,7 @@ _NUMPY = np.ndarray, np.generic
 def namespace(*arrays: object) -> ModuleType:
     """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
     for array in arrays:
-        # The first test only spares the second, which is slow.
+        # The test for a JAX array is slow, so the quick one for NumPy comes first.
         if not isinstance(array, _NUMPY) and isinstance(array, jax.Array):
             return jnp
     return np
@@ -49,32 +50,20 @@ def widest_float(like: Array) -> Any:
     return np.float64 if isinstance(like, _NUMPY) else np.float32
 
 
-def prefers_cumsum(x: Array) -> bool:
-    """Whether a plain running sum, in the widest float, is the quickest or the only way."""
-    if isinstance(x, np.ndarray):
-        return x.size < 2**13
-    return not is_static(x.shape[-1])
-
-
 def may_be_true(flags: Array | bool) -> bool:
-    """False if no flag is known to be set, so that the host can skip work."""
+    """False only if the flags are on the host and none is set, so that the host can skip work."""
     return namespace(flags) is jnp or bool(np.any(flags))
 
 
 def ratio(part: Array, whole: Array) -> Array:
-    """`part / whole`, and 0 where `part` is 0.
+    """`part / whole`, and 0 where `part` is 0, even if `whole` is 0 too.
 
-    XLA would multiply by the reciprocal of a broadcast divisor, and 41 / 41 would miss 1. A divisor
-    that depends on `part` is not a broadcast.
+    XLA would multiply by the reciprocal of a broadcast divisor, and 41 / 41 would miss 1. It does
+    not do so here, because the divisor depends on `part`.
     """
     if isinstance(whole, np.ndarray) and whole.size < part.size and whole.all():
         return part / whole
     return part / namespace(part, whole).where(part == 0, 1, whole)
-
-
-def weighted_sum(weights: Array, values: Array) -> Array:
-    """`Σ weights * values` along the last axis."""
-    return (weights * values).sum(-1)
 
 
 def matmul(x: Array, matrix: Array) -> Array:
@@ -85,5 +74,5 @@ def matmul(x: Array, matrix: Array) -> Array:
 
 
 def opaque(constants: Any, like: Array) -> Any:
-    """Hides constants from the compiler, which would spend seconds on folding what is read."""
+    """Hides constants from the compiler, which would spend seconds on folding work on them."""
     return lax.optimization_barrier(constants) if isinstance(like, jax.Array) else constants

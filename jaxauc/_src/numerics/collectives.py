@@ -1,7 +1,7 @@
 """Sums and gathers over the named axes of `shard_map`, `pmap` and `vmap`, in any mixture.
 
 Inside `shard_map`, JAX's own collectives fail an assertion on an axis of `vmap`. The primitive
-behind `psum` does not.
+behind `psum` does not, so that is used for such axes.
 """
 
 import functools
@@ -48,19 +48,20 @@ def axis_size(axis_name: Hashable | None) -> int:
 
 
 def psum(tree: Any, axis_name: Hashable | None) -> Any:
-    """The sum over the axes, if there are any."""
+    """The sum of a tree over the named axes. With no axes it is the tree itself."""
     names = _names(axis_name)
     of_mesh = tuple(name for name in names if name in manual_axes())
     if of_vmap := tuple(name for name in names if name not in of_mesh):
-        # The `where` changes no value. It gives back the mesh axes over which `x` varies.
+        # The `where` changes no value. It restores, in the type, the mesh axes along which x
+        # varies.
         tree = jax.tree.map(lambda x: jnp.where(True, _untyped_psum(x, of_vmap), x), tree)
     return lax.psum(tree, of_mesh) if of_mesh else tree
 
 
 def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool = False) -> Any:
-    """Everyone's arrays, joined along `axis` in order, and marked as the same everywhere.
+    """The arrays of all devices, joined in order along `axis`, and typed as equal on each.
 
-    With `by_sum` it is an all-reduce, which `vmap` and any mesh can do.
+    With `by_sum` it is done by an all-reduce, which works under `vmap` and on any mesh.
     """
     for name in reversed(_names(axis_name)):
         if by_sum or (manual_axes() and name not in manual_axes()):
@@ -73,7 +74,10 @@ def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool
 
 
 def replicated(x: jax.Array) -> jax.Array:
-    """`x`, flat and whole on every device. The compiler makes an all-reduce of such a scatter."""
+    """Flattens `x`, and makes it whole on every device.
+
+    A sharded array is scattered into zeros, which the compiler turns into one all-reduce.
+    """
     if num_shards(x) == 1:
         return x.ravel()
     places = jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape)
@@ -81,7 +85,7 @@ def replicated(x: jax.Array) -> jax.Array:
 
 
 def _gather_by_sum(x: jax.Array, name: Hashable, axis: int) -> jax.Array:
-    """Each entry along the named axis fills its own part of an array of zeros."""
+    """Gathers by a sum: each device fills its own part of an array of zeros."""
     piece = jnp.expand_dims(x.astype(jnp.int32) if x.dtype == bool else x, axis)
     pieces = piece.repeat(lax.axis_size(name), axis)
     index = _untyped_psum(lax.axis_index(name), ())

@@ -76,12 +76,12 @@ def compiled(
     return cast(Function, jax.jit(traced, static_argnames=static, donate_argnums=(0,) * donate))
 
 
-# For functions that are compiled where they are called, and not where they are defined.
+# This keeps one compiled form of each function, however many places ask for it.
 compiled_once = functools.cache(compiled)
 
 
 def host_first(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Calls a function that serves NumPy and JAX: on the host if it can, and else `compiled`."""
+    """Calls a function in NumPy if its arguments are concrete, and otherwise as `compiled`."""
     if not is_on_host(arguments):
         if is_traced(arguments):
             return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)

@@ -11,7 +11,7 @@ from jaxauc._src.numerics.backends import Array, namespace
 
 
 def as_float32(x: Array) -> Array:
-    """A cast that keeps the rounding of a narrow float, which a GPU's compiler would skip."""
+    """Casts to float32, and keeps a narrow float's rounding, which a GPU would optimise away."""
     wide = x.astype(np.float32)
     if isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
         return lax.reduce_precision(wide, exponent_bits=8, mantissa_bits=jnp.finfo(x.dtype).nmant)
@@ -33,5 +33,5 @@ def from_ordinal(number: Array) -> Any:
 
 
 def comparable(x: Array) -> Array:
-    """An array with the order and the ties of `x`. XLA's CPU backend compares subnormals as 0."""
+    """An array with the order and the ties of `x`, even where XLA would compare subnormals as 0."""
     return ordinal(x) if isinstance(x, jax.Array) and x.dtype == jnp.float32 else x

@@ -23,7 +23,7 @@ def _fast_two_sum(large: jax.Array, small: jax.Array) -> Limbs:
 
 
 def _two_sum(a: jax.Array, b: jax.Array) -> Limbs:
-    """The same, for operands in either order.
+    """The rounded sum and its exact error, for operands in either order.
 
     Knuth's form needs no ordering, but XLA simplifies it to nothing when one side is a constant.
     """
@@ -41,7 +41,7 @@ def add(a: Limbs, b: tuple[jax.Array, ...]) -> Limbs:
 
 
 def total(limbs: Limbs, axis: int) -> Limbs:
-    """Sums along an axis."""
+    """Sums limbs along an axis."""
     if isinstance(limbs[0], np.ndarray):
         sums = limbs[0].sum(axis, np.float64) + limbs[1].sum(axis, np.float64)
         return sums.astype(np.float32), (sums - sums.astype(np.float32)).astype(np.float32)
@@ -55,7 +55,7 @@ def from_int32(counts: jax.Array) -> Limbs:
 
 def from_float64(sums: jax.Array) -> Limbs:
     """Splits float64 sums. It needs x64 to be on, at least locally."""
-    # Rounded in their bits, as a compiler may drop a cast to float32 and back. A tie goes to even.
+    # A compiler may drop a cast to float32 and back, so this rounds the bits, with ties to even.
     bits, spare = sums.view(jnp.int64), 52 - 23
     bits += 2 ** (spare - 1) - 1 + ((bits >> spare) & 1)
     rounded = (bits & -(2**spare)).view(jnp.float64)

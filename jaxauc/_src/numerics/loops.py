@@ -17,12 +17,12 @@ from jaxauc._src.numerics.dispatch import is_on_host, is_traced, to_host
 
 Result = TypeVar("Result")
 
-# How many calls `each_in_turn` makes together, and how many entries an accelerator has room for.
+# `each_in_turn` makes this many calls together, or on an accelerator as many as fill this room.
 _AT_ONCE, _ACCELERATOR_ROOM = 8, 2**26
 
 
 def repeat(times: int, step: Callable[[Any, Any], Any], start: Any) -> Any:
-    """`lax.fori_loop` from 0, or its like on the host. An accelerator gets no loop."""
+    """Applies `step(turn, x)` this many times. An accelerator gets unrolled code and no loop."""
     if namespace(*jax.tree.leaves(start)) is jnp:
         loop = functools.partial(lax.fori_loop, 0, times, step, start)
         return lax.platform_dependent(cpu=loop, default=functools.partial(loop, unroll=True))
@@ -37,7 +37,7 @@ def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
 
 
 def each_in_turn(function: Callable[[Any], Any], tree: Any, *, size: int = 1) -> Any:
-    """`jax.vmap` of a function of arrays of about this size, in turns if that bounds its memory."""
+    """Maps a function over a first axis, a few calls at a time. Each has arrays of `size`."""
     leaves = jax.tree.leaves(tree)
     if namespace(*leaves) is np:
         each = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
@@ -76,7 +76,7 @@ def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
 def if_needed(
     is_needed: Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
 ) -> Result:
-    """`always_right()`, or `shortcut()` if no entry of `is_needed` is true."""
+    """`shortcut()` if no entry of `is_needed` is true, and otherwise `always_right()`."""
     if not is_traced(is_needed):
         return always_right() if to_host(is_needed).any() else shortcut()
     # Inside `shard_map`, JAX cannot `vmap` a `cond`.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, namespace, ratio, weighted_sum
+from jaxauc._src.numerics.backends import Array, namespace, ratio
 
 
 def mean_of_defined(
@@ -10,7 +10,8 @@ def mean_of_defined(
 ) -> Array:
     """The mean of the values that are defined, along the last axis, or NaN if none is.
 
-    If they `are_errors` of independent terms, it is the error of the terms' mean.
+    With `are_errors`, the values are errors of independent terms, and it gives the error of the
+    mean.
     """
     xp = namespace(values)
     weights = defined.astype(values.dtype) if weights is None else xp.where(defined, weights, 0)
@@ -37,15 +38,18 @@ def placements(
 
 
 def influence(mass: Array, row_weight: Array | float = 1.0) -> Array:
-    """Each bin's `Σw²` over the square of the total weight. `row_weight` is its `Σw² / Σw`."""
+    """Each cell's `Σw²` over the square of the total weight, given its `Σw² / Σw` as `row_weight`.
+
+    These add up to one over the effective number of rows.
+    """
     total = mass.sum(-1, keepdims=True)
     return ratio(mass, total) * (row_weight / namespace(mass).where(total > 0, total, 1))
 
 
 def variance_of_mean(deviations: Array, influences: Array) -> Array:
-    """The variance of a weighted mean, or NaN for one row or less."""
-    per_row = influences.sum(-1)  # One over the effective number of rows.
-    variance = ratio(weighted_sum(influences, deviations**2), 1 - per_row).clip(0)
+    """The variance of a weighted mean, from the cells' deviations. NaN for one row or less."""
+    per_row = influences.sum(-1)
+    variance = ratio((influences * deviations**2).sum(-1), 1 - per_row).clip(0)
     return namespace(influences).where((per_row > 0) & (per_row < 0.9999), variance, np.nan)
 
 

@@ -7,14 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import (
-    Array,
-    is_static,
-    matmul,
-    namespace,
-    prefers_cumsum,
-    widest_float,
-)
+from jaxauc._src.numerics.backends import Array, is_static, matmul, namespace, widest_float
 
 _BLOCK, _SHORT = 16, 72
 _EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)
@@ -31,12 +24,15 @@ def sum_after(x: Array) -> Array:
 
 
 def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
-    """A triangular product within blocks, and a recursion across them.
+    """Sums the entries before or after each one, as the triangular matrix of ones says.
 
-    Rounding then grows with the depth and not the length, and on a CPU it is faster than `cumsum`.
+    It takes a matrix product within blocks, and recurses over the blocks' totals. Rounding then
+    grows with the depth and not with the length, and on a CPU it is faster than `cumsum`.
     """
     xp, (*outer, length) = namespace(x), x.shape
-    if prefers_cumsum(x):
+    # A plain running sum is quickest for a short host array, and the only way for a symbolic
+    # length.
+    if x.size < 2**13 if xp is np else not is_static(length):
         step = 1 if triangle[0, 1] else -1
         running = xp.cumulative_sum(
             x[..., ::step], axis=-1, dtype=widest_float(x), include_initial=True
@@ -63,8 +59,8 @@ def count_before(flags: Array) -> Any:
 def running_max(x: Array) -> Array:
     """The largest entry so far, along the last axis.
 
-    It is the larger of that of the last few entries, and that of the blocks before. On a CPU,
-    that is several times as quick as `lax.cummax`.
+    On a device it takes the maximum of the last few entries, and recurses over whole blocks for
+    those before. On a CPU, that is several times as quick as `lax.cummax`.
     """
     if isinstance(x, np.ndarray):
         return np.maximum.accumulate(x, axis=-1)
@@ -83,7 +79,10 @@ def running_max(x: Array) -> Array:
 
 
 def monotone_cumsum(mass: Array) -> Array:
-    """A running sum that never falls and is flat over zeros, unlike a blocked sum of floats."""
+    """A running sum of non-negative floats that never falls, and is flat over zeros.
+
+    A sum that is taken in blocks can step back by a rounding, which would put a kink in a curve.
+    """
     sums = namespace(mass).where(mass > 0, sum_before(mass) + mass, 0)
     # Positive floats are in the order of their bits, which are quicker to compare.
     return running_max(sums.view(f"i{sums.dtype.itemsize}")).view(sums.dtype)

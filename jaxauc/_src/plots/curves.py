@@ -19,19 +19,21 @@ from jaxauc._src.state.sources import Readable, require_readable, sorted_once, t
 
 Models: TypeAlias = Readable | Mapping[Any, Readable]
 Names: TypeAlias = Sequence[Any] | None
-# Gives the x and the y of a model's points, and its figures by name.
+# This gives the x and the y of a model's points, and its figures by name.
 Measure: TypeAlias = Callable[[Readable], tuple[Any, Any, dict[str, Any]]]
 
 _STYLES: tuple[Any, ...] = "-", "--", "-.", (0, (1, 1))
 
 
-class Curve(NamedTuple):
+class PlottedCurve(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     caption: Caption
 
 
-def curves_of(x: Models, names: Names, measure: Measure, label: Any = None) -> list[list[Curve]]:
+def curves_of(
+    x: Models, names: Names, measure: Measure, label: Any = None
+) -> list[list[PlottedCurve]]:
     """For each model, a curve for each of its slices and labels."""
     models = x if isinstance(x, Mapping) else {"" if label is None else label: x}
     if not models:
@@ -48,7 +50,7 @@ def curves_of(x: Models, names: Names, measure: Measure, label: Any = None) -> l
             Caption(str(name), part, {key: values[i] for key, values in figures.items()})
             for i, part in enumerate(parts)
         )
-        found.append(list(map(Curve, xs, ys, captions)))
+        found.append(list(map(PlottedCurve, xs, ys, captions)))
     return found
 
 
@@ -71,7 +73,7 @@ def _names_of_parts(task: Task, names: Names) -> list[str]:
     return [", ".join(parts) for parts in itertools.product(*by_axis)]
 
 
-def draw(ax: Axes, models: list[list[Curve]], line: dict[str, Any], **defaults: Any) -> None:
+def draw(ax: Axes, models: list[list[PlottedCurve]], line: dict[str, Any], **defaults: Any) -> None:
     """Draws each curve. Matplotlib's keywords in `line` overrule the styles chosen here."""
     line = cbook.normalize_kwargs(line, Line2D)
     line.pop("label", None)
@@ -100,8 +102,8 @@ def _palette(needed: int) -> list[str]:
     return [colors.to_hex(colour) for colour in (cycle if needed <= len(cycle) else twenty)]
 
 
-def _distinct_styles(ax: Axes, models: list[list[Curve]]) -> Iterator[dict[str, Any]]:
-    """Labels differ in colour, and models in dashes, if both vary and there are enough of each."""
+def _distinct_styles(ax: Axes, models: list[list[PlottedCurve]]) -> Iterator[dict[str, Any]]:
+    """A style for each curve. If there are enough, labels differ in colour and models in dashes."""
     earlier, parts = len(legends.curves_on(ax)), max(map(len, models))
     palette = _palette(parts)
     if parts > 1 and parts <= len(palette) and earlier % parts == 0:
@@ -116,8 +118,8 @@ def _distinct_styles(ax: Axes, models: list[list[Curve]]) -> Iterator[dict[str, 
         yield {"color": colour, "linestyle": style}
 
 
-def _crowd_styles(ax: Axes, models: list[list[Curve]]) -> Iterator[dict[str, Any]]:
-    """Faint lines, with a colour for each model, or one for all if the models are the crowd."""
+def _crowd_styles(ax: Axes, models: list[list[PlottedCurve]]) -> Iterator[dict[str, Any]]:
+    """Faint lines for very many curves, with a colour for each model if the models are few."""
     earlier = len({legends.CAPTIONS[line].model for line in legends.curves_on(ax)})
     palette, alpha = _palette(1), max(3 / sum(map(len, models)) ** 0.5, 0.05)
     for i, curves in enumerate(models):

@@ -26,7 +26,7 @@ class Caption(NamedTuple):
     figures: dict[str, float]
 
 
-# So that a later call on the same axes can write the whole legend again.
+# Captions are kept, so that a later call on the same axes can write the whole legend again.
 CAPTIONS: weakref.WeakKeyDictionary[Line2D, Caption] = weakref.WeakKeyDictionary()
 
 
@@ -48,30 +48,32 @@ def square_axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 
 
 def add_legend(ax: Axes, location: str) -> Axes:
-    """Inside the axes if it is small. Otherwise beside our own, and cut short in the user's."""
+    """Puts a small legend inside the axes. A large one goes beside them, or is cut short."""
     curves = curves_on(ax)
     entries = _summaries(curves) if len(curves) > MOST_ENTRIES else _captions(curves)
-    # The user's own entries, and each kind of guide line once.
+    # The user's own entries stay, and each kind of guide line appears once.
     handles, labels = ax.get_legend_handles_labels()
     others = {y: x for x, y in zip(handles, labels, strict=True) if x not in curves}
     rest = [(handle, label) for label, handle in others.items()]
     ax.apply_aspect()
 
-    if ax.get_gid() == _OWN_AXES:
-        if len(curves) > 6 or not _fits(ax, _legend(ax, entries, rest, loc=location)):
-            _beside(ax, entries, rest)
+    is_own = ax.get_gid() == _OWN_AXES
+    if _fits(ax, _legend(ax, entries, rest, loc=location)) and not (is_own and len(curves) > 6):
         return ax
-    if _fits(ax, _legend(ax, entries, rest, loc=location)):
-        return ax
-    tight = {"loc": location, "fontsize": "x-small", "labelspacing": 0.15, "handletextpad": 0.5}
-    if _fits(ax, _legend(ax, entries, rest, **tight)):
-        return ax
-    tight["fontsize"] = "xx-small"
+    if is_own:
+        _beside(ax, entries, rest)
+    else:
+        _cut_short(ax, entries, rest, location)
+    return ax
+
+
+def _cut_short(ax: Axes, entries: list[Entry], rest: list[Entry], location: str) -> None:
+    """Shows as many entries as fit in the smallest type, and says how many more there are."""
+    tight = {"loc": location, "fontsize": "xx-small", "labelspacing": 0.15, "handletextpad": 0.5}
     for shown in range(len(entries), 0, -1):
         more = [(Line2D([], [], linestyle=""), f"and {len(entries) - shown} more")]
         if _fits(ax, _legend(ax, entries[:shown] + more * (shown < len(entries)), rest, **tight)):
-            break
-    return ax
+            return
 
 
 def _legend(ax: Axes, entries: list[Entry], rest: list[Entry], **options: Any) -> Legend:
@@ -86,12 +88,14 @@ def _legend(ax: Axes, entries: list[Entry], rest: list[Entry], **options: Any) -
 
 
 def _fits(ax: Axes, legend: Legend) -> bool:
+    """Whether the legend lies within the axes, and covers about a quarter of them at most."""
     box, room = legend.get_window_extent(), ax.get_window_extent()
     width, height = box.width / room.width, box.height / room.height
     return max(width, height) < 0.95 and width * height < 0.27
 
 
 def _beside(ax: Axes, entries: list[Entry], rest: list[Entry]) -> None:
+    """Puts the legend to the right of the axes, and widens the figure for it."""
     columns = math.ceil((len(entries) + len(rest)) / _ROWS)
     place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0, "frameon": False}
     legend = _legend(ax, entries, rest, ncols=columns, labelspacing=0.35, **place)
@@ -101,6 +105,7 @@ def _beside(ax: Axes, entries: list[Entry], rest: list[Entry]) -> None:
 
 
 def _captions(curves: list[Line2D]) -> list[Entry]:
+    """A legend entry for each curve, with its names and its figures."""
     captions = [CAPTIONS[line] for line in curves]
     for line, (model, part, figures) in zip(curves, captions, strict=True):
         shown = []
@@ -142,7 +147,7 @@ def _titled(title: str, figures: str) -> str:
 
 
 def _digits(values: list[float]) -> int:
-    """Three to six decimals: enough for two digits, and to tell these apart, and from 1."""
+    """Three to six decimals: enough to show two digits of each value, and to tell them apart."""
     distinct = {round(value, 6) for value in values if not math.isnan(value)} | {0, 1}
     least = max(1 - math.floor(math.log10(min(x for x in distinct if x > 0))), 3)
     return next(

@@ -11,15 +11,7 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    log1p,
-    may_be_true,
-    namespace,
-    ratio,
-    weighted_sum,
-)
+from jaxauc._src.numerics.backends import Array, ArrayLike, log1p, may_be_true, namespace, ratio
 from jaxauc._src.numerics.scans import sum_after, sum_before
 from jaxauc._src.readers import crowding, reading
 from jaxauc._src.readers.averaging import Mean
@@ -38,35 +30,48 @@ def compute(
     summation_method: SummationMethod = "careful_interpolation",
     average: Average = "macro",
 ) -> jax.Array:
-    """The area under the curve. For ROC, the share of positive-negative pairs in the right order.
+    """The area under the ROC curve, or under a precision-recall curve.
+
+    The ROC AUC is the chance that a random positive scores above a random negative, with ties
+    counting half. Chance gives 0.5 and a perfect order 1. With weights w, over positives i and
+    negatives j,
+
+        AUC = Σ wᵢ wⱼ ([sᵢ > sⱼ] + [sᵢ = sⱼ] / 2) / Σ wᵢ wⱼ
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      curve: "ROC", "PR" or "PRGAIN", in any letter case. The PR area is not the average precision.
-        "PRGAIN" is the area under precision gain against recall gain (Flach and Kull, 2015), by
-        trapezoids between thresholds, as in Keras.
-      summation_method: How to cross a bin. "careful_interpolation" (or "interpolation") is the
-        trapezoid for ROC, so that ties count half, and Davis and Goadrich's (2006) interpolation
-        for PR. "trapezoidal", "minoring" and "majoring" take the mean, the lower and the higher of
-        the curve's two ends. For PR, the last two are not bounds: see `bounds`.
+      curve: "ROC", "PR" or "PRGAIN", in any letter case. The PR area is TensorFlow's, and is not
+        `average_precision`. "PRGAIN" is the area under precision gain against recall gain (Flach
+        and Kull, 2015), for which chance gives 0.
+      summation_method: How to cross a tie, or a bin of a grid. "careful_interpolation" (or
+        "interpolation") is the trapezoid for ROC, and Davis and Goadrich's (2006) interpolation for
+        PR. "trapezoidal", "minoring" and "majoring" take the mean, the lower and the higher of the
+        curve's two ends. For PR, the last two are not bounds on the exact area.
       average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
-        "micro" pools their rows, and None gives each. A label with no value is left out.
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The area. It is NaN after an invalid row, with no positives, or but for PR with no negatives.
+      The area. It is NaN after an invalid row, or if there are no positives. The ROC and PR-gain
+      areas are also NaN if there are no negatives.
+
+    Examples:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> print(jaxauc.compute(state), f"{jaxauc.compute(state, curve='PR'):.4f}")
+      0.75 0.7973
     """
     return Area(check_options(curve, summation_method, average), summation_method, average)(x)
 
 
 @dataclasses.dataclass(frozen=True)
 class Area:
-    """`compute`, with its options checked and fixed.
+    """`compute`, with its options checked and fixed. Pickled CLU metrics name this class.
 
     Attributes:
-      curve: In upper case.
+      curve: The curve's name, in upper case.
       method: The summation method.
-      average: As in `compute`, or a weight for each label.
-      as_keras: Majoring takes the precision of no rows to be 0, where TensorFlow's takes 1.
+      average: How to combine labels, or a weight for each label.
+      as_keras: Give Keras's number where that differs from the definition. Keras's majoring takes
+        the precision of no rows to be 0, and its PR gain does not start where the recall gain is 0.
     """
 
     curve: Curve = "ROC"
@@ -92,7 +97,7 @@ def check_options(
 
 
 def quiet_roc_auc(x: Readable) -> Array:
-    """What `compute(x)` gives, with no warning."""
+    """The ROC AUC, averaged over labels, with no warning of NaN or of crowding."""
     return reading.evaluate(_compute, x, needs="both classes", **vars(Area())).result
 
 
@@ -116,19 +121,19 @@ def _compute(
 
 
 def over_positives(tally: Tally, values: Array) -> Array:
-    """The mean over the positives of their bins' values, kept within [0, 1] against rounding."""
+    """The mean over the positives of their cells' values, kept within [0, 1] against rounding."""
     positives, total = tally.positives, tally.totals[0]
     if may_be_true(is_tiny := total < 2.0**-40):
-        # Scaled by a power of two, so that products of tiny weights do not underflow.
+        # They are scaled by a power of two, so that products of tiny weights do not underflow.
         scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
         positives, total = positives * scale, total * scale
-    return ratio(weighted_sum(positives, values), total[:, 0]).clip(0, 1)
+    return ratio((positives * values).sum(-1), total[:, 0]).clip(0, 1)
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
-    """`1 - Σ p (F + (1 - tie) n) / (P N)`: a pair that shares a cell counts as `tie`.
+    """The ROC AUC of each label: `1 - Σ p (F + (1 - tie) n) / (P N)`.
 
-    By default that is a half, and as much more as the cell leans.
+    A pair that shares a cell counts as `tie`. By default that is a half, plus half the cell's lean.
     """
     in_order = (1 + tally.lean) / 2 if tie is None else tie
     outranking = tally.negatives_above + (1 - in_order) * tally.negatives
@@ -136,15 +141,16 @@ def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
 
 
 def log_growth(step: Array, start: Array) -> Array:
-    """`log(1 + step / start)`, kept finite: where `start` is 0, its users multiply it by 0."""
+    """`log(1 + step / start)`, kept finite. Where `start` is 0, callers multiply it by 0."""
     return log1p(ratio(step, start).clip(max=1e30))
 
 
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
+    """The area under the precision-recall curve of each label, as TensorFlow defines it."""
     p, n = tally.positives, tally.negatives
     tp, fp = tally.positives_above, (tally.negatives_above - n * tally.lean / 2).clip(0)
     if method.endswith("interpolation"):
-        # Across a bin, true positives grow in step with predicted positives.
+        # Across a cell, true positives grow in step with predicted positives.
         slope = ratio(p, p + n)
         intercept = tp * ratio(n, p + n) - fp * slope
         return over_positives(tally, slope + ratio(intercept * log_growth(p + n, tp + fp), p + n))
@@ -153,7 +159,7 @@ def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
 
 
 def _height(start: Array, end: Array, method: SummationMethod) -> Array:
-    """That of a curve across a bin, from its two ends."""
+    """The height of a curve across a cell, from the heights at its two ends."""
     if method in ("minoring", "majoring"):
         xp = namespace(start)
         return (xp.minimum if method == "minoring" else xp.maximum)(start, end)
@@ -161,7 +167,10 @@ def _height(start: Array, end: Array, method: SummationMethod) -> Array:
 
 
 def _gain_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
-    """Precision gain is `1 - FPR / TPR`. Recall gain is `1 - (P / N) (1 - TPR) / TPR`, or 0."""
+    """The area under the PR-gain curve of a tally whose cells are in order.
+
+    Precision gain is `1 - FPR / TPR`. Recall gain is `1 - (P / N) (1 - TPR) / TPR`, from 0 up.
+    """
     xp, odds = namespace(tally.positives), ratio(*tally.totals)
     p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
     ends = [(0, 0), (0, 1)]
@@ -176,19 +185,24 @@ def _gain_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
         fpr = xp.where(tpr < start, (n * passed).sum(1, keepdims=True), fpr)
         tpr = xp.maximum(tpr, start)
     gain = 1 - ratio(xp.where(tpr > 0, fpr, 0), tpr)
-    return weighted_sum(xp.diff(recall_gain), _height(gain[:, :-1], gain[:, 1:], method))
+    return (xp.diff(recall_gain) * _height(gain[:, :-1], gain[:, 1:], method)).sum(-1)
 
 
 @takes_readable
 def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
     """The mean, over the positives, of the precision at their score, as scikit-learn defines it.
 
+    That is `Σ (recallₖ - recallₖ₋₁) precisionₖ` over the distinct scores k, from the top down.
+    Chance gives the share of rows that are positive, so it says more than the ROC AUC when those
+    are rare.
+
     Args:
       x: A state, a buffer or the result of `exact`.
-      average: As in `compute`.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The average precision. It is 1 with no negatives, and NaN with no positives.
+      The average precision. It is 1 if there are no negatives, and NaN if there are no positives.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
@@ -204,11 +218,11 @@ def _average_precision(source: Source, tally: Tally) -> Estimated:
 
 
 def mean_precision(tally: Tally) -> Array:
-    """The average precision.
+    """The average precision of each label.
 
-    At or above a positive are the rows of its cell that tie with it, itself included, and about
-    half of the others. Two points, a standard deviation to either side, give the mean over its
-    places among those.
+    A positive is outranked by all higher cells, by the rows of its own cell that tie with it, and
+    by some share of the other rows there. That share is uniform on [0, 1], so the precision is
+    averaged at two points, one standard deviation to either side of a half.
     """
     p, n, (of_positives, of_negatives) = tally.positives, tally.negatives, tally.balances
     tied_p: Any = of_positives**2
@@ -228,15 +242,23 @@ def partial_auc(
 ) -> jax.Array:
     """The area under the ROC curve up to a false positive rate, where the curve is interpolated.
 
+    It judges only the top of the ranking, which is all that matters when false alarms are costly.
+
     Args:
       x: A state, a buffer or the result of `exact`.
-      max_fpr: A scalar in (0, 1].
-      standardized: Rescale the area so that chance is 0.5 and perfect is 1 (McClish, 1989), as
-        scikit-learn's `max_fpr` does.
-      average: As in `compute`.
+      max_fpr: The false positive rate f at which the area ends, a scalar in (0, 1].
+      standardized: Rescale the area A to `(1 + (A - f² / 2) / (f - f² / 2)) / 2`, so that chance
+        gives 0.5 and a perfect order 1 (McClish, 1989). scikit-learn's `max_fpr` does the same.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The area. It is NaN where the ROC AUC is.
+      The area. It is NaN if there are no positives or no negatives.
+
+    Examples:
+      >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
+      >>> print(jaxauc.partial_auc(result, 0.5, standardized=False))
+      0.25
     """
     check_options(average=average)
     max_fpr = options.fraction("max_fpr", max_fpr, exclude=(0,))
@@ -253,7 +275,7 @@ def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: 
 
 
 def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:
-    """Each positive adds the FPR that is left, of `max_fpr`, after the negatives above it."""
+    """The partial ROC area. Each positive adds what the negatives above it leave of `max_fpr`."""
     xp, max_fpr = namespace(tally.negatives), max_fpr.astype(tally.negatives.dtype)
     width = ratio(tally.negatives, tally.totals[1])
     room = (max_fpr - ratio(tally.negatives_above, tally.totals[1])).clip(0)

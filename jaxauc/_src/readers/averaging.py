@@ -1,4 +1,4 @@
-"""From a value for each label to what a reader returns."""
+"""Turns a value for each label into what a reader returns: an average, or the user's axes."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.readers.crowding import Estimated, Margin
 from jaxauc._src.tally import Source
 
-# An average, or a weight for each label.
+# This is the name of an average, or a weight for each label.
 Mean: TypeAlias = Average | tuple[float, ...]
 Needs: TypeAlias = Literal["nothing", "positives", "both classes"]
 
@@ -26,6 +26,7 @@ class Measured(NamedTuple):
 
 
 def finish(source: Source, measured: Measured, *, average: Mean, needs: Needs) -> Estimated:
+    """Puts NaN where a label has no value, and combines the labels of a result and its margin."""
     positives, negatives = (total[:, 0] for total in measured.totals)
     # A pooled tally has one label a slice, and the invalid rows of all.
     sound = LabelTotals(positives, negatives, source.invalid.reshape(len(positives), -1)).is_sound()
@@ -51,7 +52,11 @@ def over_labels(
     average: Mean,
     are_errors: bool = False,
 ) -> Array:
-    """Averages, in each slice, the labels that have a value. One that is not sound makes it NaN."""
+    """Averages the labels within each slice, or with no average gives each label's value.
+
+    A label that is not `defined`, as with no positives, is left out of a mean. A label that is not
+    `sound`, as after an invalid row, makes the mean NaN.
+    """
     xp = namespace(values)
     if average is None or task.kind == "binary":
         has_value = (defined & sound).reshape(-1, *(1,) * (values.ndim - 1))

@@ -1,4 +1,4 @@
-"""Bounds on the error that binning makes. The notation is that of `areas`."""
+"""Bounds on the error that a grid makes. The notation is that of `areas`."""
 
 from typing import Any
 
@@ -17,15 +17,19 @@ _ROUNDING = 2.0**-20
 
 @takes_readable
 def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macro") -> Interval:
-    """An interval that holds both the exact value of the rows seen and the one that is reported.
+    """An interval that is certain to hold the exact ROC AUC or average precision of the rows.
 
-    It covers the error of the grid, and says nothing of sampling: see `confidence_interval`. For a
-    result of `exact`, both ends are the value.
+    A grid does not know the order of the rows in one cell. The ends put those in the worst and in
+    the best order, and are then stretched to hold the reported value. They say nothing of sampling,
+    for which there is `confidence_interval`. For a buffer or a result of `exact`, both ends are the
+    value.
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      curve: "ROC" bounds the ROC AUC, and "PR" the average precision.
-      average: As in `compute`.
+      curve: "ROC" bounds the ROC AUC. "PR" bounds `average_precision`, and not
+        `compute(curve="PR")`.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
       The lower and the upper end, each shaped as the result of `compute`.
@@ -53,16 +57,18 @@ def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Estimate
 
 def _by_counts_alone(source: Source, *, curve: BoundedCurve) -> tuple[Array, Array]:
     if curve == "PR":
-        # No extreme splits: moving positives up can lower the average precision, by breaking ties.
+        # Moving positives up can lower the average precision, by breaking their ties. So the best
+        # and the worst split would bound nothing here.
         return _precision_range(source.tally(Split.CERTAIN))
     return areas.roc_area(source.tally(Split.WORST)), areas.roc_area(source.tally(Split.BEST))
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:
-    """The average precision if each cell's positives follow its negatives, and if they lead, tied.
+    """The lowest and the highest average precision that any order within the cells could give.
 
-    These are `Σ [p - (F + n) log(1 + p / (T + F + n))] / P` and `Σ p (T + p) / (T + p + F) / P`.
-    A cell of one float is a tie at both ends.
+    The lowest has each cell's positives below its negatives: `Σ [p - (F + n) log(1 + p / (T + F +
+    n))] / P`. The highest has them above, and tied: `Σ p (T + p) / (T + p + F) / P`. A cell that
+    spans one float is a tie at both ends.
     """
     p, tp, fp = tally.positives, tally.positives_above, tally.negatives_above
     passed = fp + tally.negatives

@@ -24,8 +24,8 @@ from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 MAX_BINS = 2**16
-# The heaviest ties are looked for. A tie of bfloat16 scores lies at the
-# bottom of its cell, and this many cover the eight octaves that weigh on a mean probability.
+# The exact scores of this many ties are looked up. Bfloat16 has this many values in the top eight
+# octaves, which decide a mean probability, and each lies at the bottom of its cell.
 _MOST_TIES = 1024
 _OUTSIDE = "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`)"
 
@@ -35,7 +35,7 @@ class Calibration(NamedTuple):
 
     Attributes:
       predicted: The mean probability in each bin, ascending. It is NaN for an empty bin.
-      observed: The share of the bin that is positive, likewise.
+      observed: The share of each bin that is positive. It is NaN for an empty bin.
       weight: The weight of the bin's rows.
       ece: The expected calibration error: the mean of `|predicted - observed|`, by weight.
       brier: The mean squared error of the probabilities.

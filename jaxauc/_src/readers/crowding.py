@@ -1,8 +1,8 @@
-"""How far a result could be off, by what its tally leaves in doubt, and the warning of that.
+"""How far a result of the default grid could be off, and the warning when that is too far.
 
 A margin has two parts. Where many rows crowd into a cell, its error can have the same sign in
 every cell and label, so those errors add up. Where a few rows share a cell by chance, the errors
-are independent, and their squares add up.
+are independent, and their squares add up. Functions here give None for a tally with no estimate.
 """
 
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class Estimated(NamedTuple):
 def of_pairs(
     source: Source, tally: Tally, max_fpr: Array | float = 1.0, scale: Array | float = 1.0
 ) -> Margin | None:
-    """The margin of the ROC AUC up to `max_fpr`, over `scale`."""
+    """The margin of the area under the ROC curve up to `max_fpr`, divided by `scale`."""
 
     def effect(in_doubt: Array) -> Array:
         first = tally.negatives_above - (in_doubt - tally.negatives).clip(0)
@@ -52,10 +52,10 @@ def of_precision(source: Source, tally: Tally) -> Margin | None:
 
     def effect(in_doubt: Array) -> Array:
         tp = tally.positives_above + tally.positives * (1 + tally.balances[0] ** 2) / 2
-        # What is in doubt beyond the cell's own negatives may have been wrongly put above it.
+        # Negatives in doubt that are not the cell's own may have been wrongly put above it.
         spare = tally.negatives - in_doubt
         fewest = tally.negatives_above + np.minimum(spare, spare / 2)
-        # Near the top it is rather that half of them were wrongly put below.
+        # Near the top of the ranking, half of them may instead have been wrongly put below it.
         most = np.maximum(fewest + in_doubt, in_doubt / 2)
         return precision(tp, fewest.clip(0)) - precision(tp, most)
 
@@ -65,7 +65,10 @@ def of_precision(source: Source, tally: Tally) -> Margin | None:
 def _over_positives(
     source: Source, tally: Tally, effect: Callable[[Array], Array]
 ) -> Margin | None:
-    """`effect` says how far a positive's value could be off, given the negatives in doubt."""
+    """The margin of a figure that is a mean over the positives.
+
+    `effect` says how far one positive's value could be off, given the mass of negatives in doubt.
+    """
     if (doubts := doubt.of_tally(tally)) is None:
         return None
     in_doubt = doubts.at_row[1]
@@ -83,7 +86,7 @@ def _over_positives(
     whole = share * effect(in_doubt)
     crowding = share * effect(np.minimum(crowded * np.maximum(tally.negatives, in_doubt), in_doubt))
     by_bin = map(np.bincount, doubts.bins, whole - crowding)
-    # The estimate for many rows lies midway in its doubt. That for a few can lie at either end.
+    # With many rows the estimate is midway between the extremes. With a few it can be at either.
     return Margin(crowding.sum(1) / 2, np.array([np.linalg.norm(x) for x in by_bin]))
 
 
@@ -101,7 +104,7 @@ def at_limits(source: Source, tally: Tally, index: Array) -> Margin | None:
     """The margin of one rate where the other reaches a limit, at a row of the cells `index`."""
     if (doubts := doubt.of_tally(tally)) is None:
         return None
-    # The estimate is midway in what could pass that row.
+    # The estimate already has half of the rows in doubt above that row, so it is off by half.
     return _of_rates(source, tally, [take(x, index) / 2 for x in doubts.at_row])
 
 
@@ -115,6 +118,7 @@ def _of_rates(source: Source, tally: Tally, masses: list[Array]) -> Margin:
 
 
 def warn_if_open(margin: Margin | None) -> None:
+    """Issues a `CrowdingWarning` if any result could be off by more than is tolerated."""
     if margin is not None and (most := np.nan_to_num(np.add(*margin)).max()) > _TOLERATED:
         warn(
             "Scores crowd too closely for the grid to order them, so this result could be off by "

@@ -23,7 +23,7 @@ class RocCurve(NamedTuple):
     Attributes:
       fpr: The false positive rates.
       tpr: The true positive rates.
-      thresholds: They start at +inf.
+      thresholds: The threshold of each point. The first is +inf.
     """
 
     fpr: Array
@@ -35,9 +35,9 @@ class PrCurve(NamedTuple):
     """Points of the precision-recall curve, with thresholds descending.
 
     Attributes:
-      precision: It is 1 where no row is predicted positive.
+      precision: The precisions, which are 1 where no row is predicted positive.
       recall: The true positive rates.
-      thresholds: They start at +inf.
+      thresholds: The threshold of each point. The first is +inf.
     """
 
     precision: Array
@@ -49,26 +49,29 @@ class PrCurve(NamedTuple):
 def confusion(
     x: Readable, thresholds: ArrayLike | None = None, *, certain: bool = False
 ) -> Confusion:
-    """The confusion matrix at given thresholds, or at every one that `x` knows, descending.
+    """The confusion matrix at given thresholds, or at every threshold that `x` knows, descending.
 
-    The default grid estimates the counts at the very threshold that is given. A fixed grid knows
-    them only at its own thresholds, and takes the nearest.
+    A row is predicted positive if `score >= threshold`, for the threshold that is returned. The
+    default grid estimates the counts at the very threshold that you give. A fixed grid moves yours
+    to the nearest of its own thresholds t, and counts `score > t` as TensorFlow does. So it returns
+    the next float above t, and a score that equals t is predicted negative.
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      thresholds: Scores, in any shape. A row is predicted positive if `score >= threshold`.
+      thresholds: Scores, in any shape.
       certain: Estimate nothing. The default grid then moves a threshold down to one whose counts it
         knows, so that the returned threshold gives exactly the returned counts. 0, 0.5 and 1 stay.
 
     Returns:
-      Arrays with the shape of `thresholds`, after any slice and label axes. They include
-      the thresholds that were used. Counts are float32, and so are rounded past `2**24`, except
-      that an exact result on the host gives float64 NumPy arrays.
+      The thresholds that were used and the four counts, with the shape of `thresholds` after any
+      slice and label axes. Counts are float32, and so are rounded past `2**24`, except that a
+      result of `exact` from outside jit gives float64.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])
-      >>> [float(field) for field in jaxauc.confusion(state, 0.5)]
-      [0.5, 2.0, 1.0, 1.0, 0.0]
+      >>> counts = jaxauc.confusion(state, 0.5)
+      >>> print(counts.tp, counts.fp, counts.tn, counts.fn, counts.accuracy)
+      2.0 1.0 1.0 0.0 0.75
     """
     if thresholds is None:
         return reading.read(_everywhere, x, certain=certain)
@@ -108,18 +111,26 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated
 
 @takes_readable
 def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> RocCurve:
-    """The ROC curve, whose area is that of `compute`, to within the error of the grid.
+    """The ROC curve: the true against the false positive rate, as the threshold falls.
 
-    Its length does not depend on traced values, so empty cells repeat a point.
+    Its area is that of `compute`, to within the error of the grid. On a grid or under jit its
+    length does not depend on the rows, so points can repeat.
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      max_points: Keep only this many, evenly spaced along the curve and with both of its ends. If
-        it has no more distinct points than that, they are all kept.
-      certain: Give only points that their thresholds reproduce exactly, as in `confusion`.
+      max_points: Keep only this many points, evenly spaced along the curve and with both of its
+        ends. A curve with no more distinct points than that keeps them all.
+      certain: Estimate nothing. The default grid then gives only thresholds at which it knows the
+        counts exactly.
 
     Returns:
       The points. Each array has any slice and label axes first.
+
+    Examples:
+      >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
+      >>> curve = jaxauc.roc_curve(result)
+      >>> print(curve.fpr, curve.tpr)
+      [0.  0.  0.5 0.5 1. ] [0.  0.5 0.5 1.  1. ]
     """
     return reading.read(_roc_curve, x, max_points=_checked(max_points), certain=certain)
 
@@ -132,15 +143,26 @@ def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estim
 
 @takes_readable
 def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = False) -> PrCurve:
-    """The precision-recall curve, laid out as `roc_curve` is. It starts at precision 1.
+    """The precision-recall curve, as the threshold falls. It starts at a precision of 1.
+
+    On a grid or under jit its length does not depend on the rows, so points can repeat. Draw it in
+    steps, since a straight line between two points overstates the precision.
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      max_points: As in `roc_curve`.
-      certain: As in `roc_curve`.
+      max_points: Keep only this many points, evenly spaced along the curve and with both of its
+        ends. A curve with no more distinct points than that keeps them all.
+      certain: Estimate nothing. The default grid then gives only thresholds at which it knows the
+        counts exactly.
 
     Returns:
       The points. Each array has any slice and label axes first.
+
+    Examples:
+      >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
+      >>> curve = jaxauc.pr_curve(result)
+      >>> print(curve.recall, curve.precision.round(2))
+      [0.  0.5 0.5 1.  1. ] [1.   1.   0.5  0.67 0.5 ]
     """
     return reading.read(_pr_curve, x, max_points=_checked(max_points), certain=certain)
 
@@ -156,24 +178,24 @@ def _checked(max_points: int | None) -> int | None:
 
 
 def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
-    """The first points at or past even distances along each label's curve."""
+    """At most `max_points` of each label's points: the first at or past each of even distances."""
     xp, length = namespace(x), x.shape[1]
     if max_points is None or length <= max_points:
         return [x, y, thresholds]
     steps: Any = sum(xp.nan_to_num(xp.abs(xp.diff(v, prepend=v[:, :1]))) for v in (x, y))
     turn, moves = xp.arange(max_points, dtype=x.dtype)[None], (steps > 0).astype(x.dtype)
-    # If every point that moves has room, distance is counted in moves.
+    # If there is room for every distinct point, each counts as one step, so that all are kept.
     has_room = moves.sum(1, keepdims=True) < max_points
     distance = monotone_cumsum(xp.where(has_room, moves, steps))
     whole = distance[:, -1:]
     wanted = xp.where(has_room, turn, turn * whole / (max_points - 1))
     kept = search_rows(distance, xp.minimum(wanted, whole), "left")
-    # Rounding can lose the last steps, which are short.
+    # The last point is named outright, because rounding can lose short steps at the end.
     last = last_true(moves > 0)[:, None]
     kept = xp.where(turn == max_points - 1, last, kept)
     return [take(field, kept) for field in (x, y, thresholds)]
 
 
 def _rate(running: Array) -> Array:
-    """A rate along each label's curve. With one divisor, rounding cannot make it step back."""
+    """Running counts over their total. With one divisor, rounding cannot make a curve step back."""
     return points.share(running, running[..., -1:])

@@ -1,7 +1,8 @@
-"""What the division of a default grid leaves in doubt. It serves warnings, and runs on the host.
+"""How much mass the division of a default grid could have misplaced. Only warnings use it.
 
-A cell's own doubt is its roughness, unless it is a tie. Its children inherit the share of it that
-the division could have misplaced. The shapes are those of `grids.cells`.
+A cell that was not divided is in doubt as far as it is rough (see `shares.roughness`), unless it is
+a tie. A divided cell passes to its children the share of its mass that the division could have
+given to the wrong child. It all runs on the host, on arrays shaped as in `grids.cells`.
 """
 
 from typing import Any, NamedTuple
@@ -20,8 +21,8 @@ class Doubt(NamedTuple):
 
     Attributes:
       at_edge: The positives and the negatives that could cross the cell's lower edge.
-      inside: Those that could cross a threshold within the cell.
-      at_row: Those that could pass a row of the cell.
+      inside: The masses that could cross a threshold within the cell.
+      at_row: The masses that could pass a row of the cell.
       bins: The bin that the cell lies in. The cells of one bin can be off together.
     """
 
@@ -40,7 +41,7 @@ def of_tally(tally: Tally) -> Doubt | None:
     inherited: Any = np.zeros((2, *cells.mass.shape), np.float32)
     width = cells.mass.shape[-1]
     for step, digit in zip(steps, tally.digits, strict=False):
-        # Whether a chosen cell is a tie has been put to the test.
+        # For a cell that was chosen for division, the tables have shown whether it is a tie.
         misplaced, may_tie = _misplaced(step, digit), np.broadcast_to(may_tie, cells.size.shape)
         may_tie = put(may_tie, step.chosen, step.is_tie * (1 - misplaced.max(0)))
         found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
@@ -51,7 +52,7 @@ def of_tally(tally: Tally) -> Doubt | None:
         inherited, mass, bins = (x.repeat(width, -1) for x in (inherited, mass, bins))
         may_tie = np.ones_like(mass[:1])
         if not digit.by_sign:
-            # Its parent's signs vouch for a child only as far as the child is all of that parent.
+            # A leaf has no signs. Its parent's show a tie only as far as the leaf fills the parent.
             may_tie = np.where(mass > 0, ratio(cells.mass, mass), 1).min(0, keepdims=True) ** 2
     found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
     unused = tally.positives.shape[1] - sum(bins.shape[-1] for *_, bins in found)
@@ -64,7 +65,7 @@ def of_tally(tally: Tally) -> Doubt | None:
 
 
 def _own(cells: Cells, width: int, may_tie: Array) -> Array:
-    """Each cell's own doubt. The cells adjoin in runs of `width`."""
+    """The doubt that each cell has from its own roughness. Cells adjoin in runs of `width`."""
     runs = np.pad(cells.mass.reshape(-1, width), [(0, 0), (1, 1)], "reflect")
     beside = [x.reshape(cells.mass.shape) for x in (runs[:, :-2], runs[:, 2:])]
     rough = shares.roughness(cells.mass, beside, cells.balance)
@@ -73,7 +74,10 @@ def _own(cells: Cells, width: int, may_tie: Array) -> Array:
 
 
 def _share_of_ties(bins: Cells) -> Any:
-    """How often the classes tie where they share a bin. Two rows have one sign half of the time."""
+    """The share of the bins with both classes in which those classes tie.
+
+    Two distinct scores have the same sign half of the time, so one bin's signs prove little.
+    """
     is_mixed = (bins.mass.min(0, keepdims=True) > 0).astype(np.float32)
     products = bins.balance[:1] * bins.balance[1:] * is_mixed
     return ratio(products.sum(-1, keepdims=True), is_mixed.sum(-1, keepdims=True)).clip(0)
@@ -91,7 +95,7 @@ def _misplaced(step: Step, digit: Digit) -> Array:
     flat = level * np.sign(step.ceiling).sum(-1)
     # A background that is heavier than the cell hides it, however flat.
     surplus = step.ceiling.sum(-1) - mass - np.minimum(flat, mass)
-    # For a tie it is the chance that a child has room for a class by coincidence.
+    # A tie is misplaced with the chance that another child has room for it by coincidence.
     room = digit.room_for_a_tie(
         step.children.prefix.reshape(1, len(mass[0]), -1, width), balance[..., None]
     )
@@ -100,6 +104,10 @@ def _misplaced(step: Step, digit: Digit) -> Array:
 
 
 def _masses(share: Array, mass: Array) -> Array:
-    """The masses of `Doubt`. A row that is out of place could pass any of the other class."""
+    """Turns each class's share in doubt into the masses of `Doubt.inside` and `Doubt.at_row`.
+
+    A row that is out of place could pass any row of the other class, so both classes take the
+    larger share for the second.
+    """
     share = share * (mass > 0)
     return np.stack([share * mass, share.max(0) * mass])

@@ -65,15 +65,17 @@ def _rounded(mass: Array) -> Array:
     """Whole numbers whose running sum stays within about a half of that of `mass`."""
     xp = namespace(mass)
     whole = xp.floor(mass)
-    # A row is often shared between two places. Its half rounds up, whatever the last bits are.
+    # A row is often shared equally between two cells. The extra 0.01 makes its half round up on
+    # every platform, whatever the last bits are.
     running = xp.floor(monotone_cumsum(mass - whole) + 0.51)
     return whole + xp.diff(xp.pad(running, [(0, 0), (1, 0)]))
 
 
 def _with_room_to_round(lowest: Array, highest: Array, has_rows: Array) -> Array:
-    """Lowers an edge by one float, if no row lies there: a float64 score may have rounded up to it.
+    """Lowers each cell's lowest ordinal by one float, if no row lies there, to give its threshold.
 
-    Round numbers stay, as a score that equals one is seldom the result of rounding.
+    A float64 score may have been rounded up to the cell's edge, and must still pass the threshold.
+    Round numbers stay, because a score that equals one is seldom the result of rounding.
     """
     xp, nothing = namespace(lowest), np.iinfo(np.int32).min
     tops = xp.pad(
@@ -84,9 +86,9 @@ def _with_room_to_round(lowest: Array, highest: Array, has_rows: Array) -> Array
 
 
 def _without_idle_subnormals(edges: Array, has_rows: Array) -> Array:
-    """Raises positive subnormal edges to the first normal float, if no row lies among them.
+    """Raises positive subnormal thresholds to the first normal float, if no row lies among them.
 
-    On XLA's CPU backend, a score of 0 would pass `score >= threshold` for them.
+    XLA's CPU backend reads a subnormal as 0, so a score of 0 would pass such a threshold.
     """
     subnormal = (edges > 0) & (edges < 2**23)
     is_idle = ~(subnormal & has_rows).any(-1, keepdims=True)
@@ -94,9 +96,10 @@ def _without_idle_subnormals(edges: Array, has_rows: Array) -> Array:
 
 
 def with_ties_found(line: Line, priority: Array, number: int) -> Line:
-    """Narrows up to `number` ties, those of the highest positive priority, to where they lie.
+    """Looks up the exact score of up to `number` ties, and narrows their cells to it.
 
-    A cell of one sign that fits in no single leaf is no tie after all, and loses its balance.
+    The cells with the highest positive `priority` come first. A cell whose rows have one sign, but
+    fit in no single leaf, turns out to be no tie, and its balance is set to 0.
     """
     if not (line.digits and number):
         return line
@@ -124,7 +127,10 @@ def with_ties_found(line: Line, priority: Array, number: int) -> Line:
 def _follow(
     digits: Sequence[Digit], lowest: Array, highest: Array, mass: Array, balance: Array
 ) -> tuple[Array, Array, Array]:
-    """The range of the children that fit each tie best, one digit at a time, and whether any do."""
+    """Narrows the range of each tie to the children that fit it best, one digit at a time.
+
+    It returns the new lowest and highest scores, and whether the tie fitted at every digit.
+    """
     xp, mass, balance = namespace(mass), mass[..., None], balance[..., None]
     low, high = (ordinal(end)[None, ..., None] for end in (lowest, highest))
     is_tie = low <= high

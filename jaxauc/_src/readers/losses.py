@@ -19,7 +19,7 @@ def require_losses(sums: Sums) -> Losses:
 
 
 def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = False) -> Array:
-    """The log loss, or that over the loss of always predicting the share of positives."""
+    """The mean log loss. If `normalized`, it is divided by the entropy of the labels."""
     losses, task = require_losses(sums), sums.task
     counted, infinite = losses.label_totals(), losses.has_infinite()
     if average == "micro":
@@ -27,7 +27,7 @@ def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = Fals
     xp, weight = namespace(infinite), counted.positives + counted.negatives
     loss, defined = ratio(xp.asarray(counted.other_sum), weight), weight > 0
     if normalized:
-        # From the rarer class, since 1 less a small share would round.
+        # The entropy is worked out from the rarer class, since 1 less a small share would round.
         rare = ratio(xp.minimum(counted.positives, counted.negatives), weight)
         entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
         loss, defined = ratio(loss, xp.where(rare > 0, entropy, 1)), rare > 0

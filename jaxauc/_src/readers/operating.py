@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Goal
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio, weighted_sum
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
 from jaxauc._src.numerics.floats import from_ordinal, ordinal
 from jaxauc._src.numerics.indexing import put, take
 from jaxauc._src.numerics.loops import each_in_turn
@@ -20,7 +20,7 @@ from jaxauc._src.readers.points import Confusion
 from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Source, Tally
 
-# How many thresholds are tried inside a bin through which a limit passes.
+# How many thresholds are tried inside a cell through which a limit passes.
 _STEPS = 256
 
 
@@ -101,7 +101,10 @@ def _allowed_error(name: str, limit: Array) -> Array:
 
 
 def _meets(name: str, limit: Array, counts: Confusion) -> Array:
-    """Whether each point keeps a limit. It compares counts, since a GPU's quotients are inexact."""
+    """Whether each point keeps a limit: a budget, or else an `_allowed_error`.
+
+    It compares counts and not rates, because a GPU's quotients are inexact.
+    """
     if name == "max_predicted":
         # The slack allows for the rounding of float32 weights, and never for a whole row.
         budget = limit.astype(counts.tp.dtype)
@@ -178,14 +181,14 @@ def _best_point(
 
 
 def _last_change(flags: Array) -> Array:
-    """The last bin whose flag differs from that of the bin before, as `(labels, 1)`."""
+    """For each label, the last cell whose flag differs from that of the cell before it."""
     if flags.shape[1] == 1:
         return flags.astype(np.int32) * 0
     return 1 + last_true(flags[:, 1:] != flags[:, :-1])[:, None]
 
 
 def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Confusion:
-    """Points through one cell of each label. Those of a tie are all at its own threshold."""
+    """The counts at evenly spaced thresholds inside one cell of each label. A tie is not split."""
     xp = namespace(index)
     line = with_ties_found(line, put(xp.zeros_like(line.positives), index, 1), 1)
     low, high = (ordinal(take(end, index)) for end in (line.lowest, line.highest))
@@ -197,14 +200,18 @@ def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Con
 
 @takes_readable
 def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
-    """The false positive rate where it equals the false negative rate, on the interpolated curve.
+    """The false positive rate at the point where it equals the false negative rate.
+
+    The ROC curve is interpolated between thresholds, so the two rates are equal even across a tie.
+    Lower is better: a perfect order gives 0, and chance 0.5.
 
     Args:
       x: A state, a buffer or the result of `exact`.
-      average: As in `compute`.
+      average: How to combine labels. "macro" is the mean, "weighted" weighs each by its positives,
+        "micro" pools their rows, and None gives each. A label with no value is left out of a mean.
 
     Returns:
-      The rate. It is NaN where the ROC AUC is.
+      The rate. It is NaN if there are no positives or no negatives.
 
     Examples:
       >>> print(jaxauc.equal_error_rate(jaxauc.exact([0, 0, 1, 1], [1, 2, 2, 3])))
@@ -226,4 +233,4 @@ def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
     xp, passed = namespace(p), ratio((1 - tpr - fpr).clip(0, p + n), p + n)
     distance = xp.abs(1 - tpr - fpr - (p + n) / 2) - (p + n) / 2
     crossed = xp.where(p + n > 0, distance, np.inf).argmin(1)[:, None]
-    return Estimated(weighted_sum(n, passed), crowding.at_limits(source, tally, crossed))
+    return Estimated((n * passed).sum(-1), crowding.at_limits(source, tally, crossed))

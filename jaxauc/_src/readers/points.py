@@ -44,7 +44,7 @@ def _lift(tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
 
 
 def _derived(formula: Callable[..., Array], *counts: Array) -> Array:
-    """A figure of some counts, in the same kind of array. Outside `jit` it compiles nothing."""
+    """A formula of some counts, in the same kind of array. Outside `jit` it compiles nothing."""
     result = dispatch.host_first(formula, *counts)
     return result[()] if dispatch.is_on_host(counts) else dispatch.to_device(result)
 
@@ -53,11 +53,11 @@ class Confusion(NamedTuple):
     """True and false positives and negatives, by weight, when `score >= threshold` is positive.
 
     Attributes:
-      thresholds: Those at which the rows were counted.
+      thresholds: The scores at which the rows were counted.
       tp: Positives at or above the threshold.
-      fp: Negatives at or above it.
-      tn: Negatives below it.
-      fn: Positives below it.
+      fp: Negatives at or above the threshold.
+      tn: Negatives below the threshold.
+      fn: Positives below the threshold.
     """
 
     thresholds: Array
@@ -123,7 +123,7 @@ def running_counts(line: Line) -> Confusion:
 
 def at_every_cell(running: Confusion) -> Confusion:
     """The counts at each cell's threshold, as `(labels, cells)`, from the `running_counts`."""
-    # Of the cells that share a threshold, the last has the count that the threshold gives.
+    # Several cells can share a threshold, and each must report the counts after the last of them.
     xp, order = namespace(running.tp), comparable(running.thresholds)
     is_last = xp.concatenate([order[:, :-1] != order[:, 1:], xp.ones_like(order[:, :1], bool)], 1)
     from_the_end = running_max(xp.where(is_last[:, ::-1], xp.arange(order.shape[1])[None], 0))

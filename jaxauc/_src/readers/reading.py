@@ -1,7 +1,7 @@
-"""The one wrapper around every reader: where it runs, how labels combine, and what a NaN says.
+"""The one wrapper around every reader. It decides where the reader runs, and what a NaN says.
 
 A reader is a function of a source, its tally and any arrays. It gives an `Estimated`, whose arrays
-have the labels first, and leaves invalid rows, averages and the user's axes to this wrapper.
+have the labels first. Invalid rows, averages and the user's axes are left to this wrapper.
 """
 
 import inspect
@@ -27,10 +27,10 @@ from jaxauc._src.state.sources import Readable, is_host_result, source_of, task_
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Source, Split
 
-Reader: TypeAlias = Callable[..., Estimated]
+TallyReader: TypeAlias = Callable[..., Estimated]
 Result = TypeVar("Result")
 
-# How many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
+# This many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
 
 
@@ -53,18 +53,18 @@ def require_reader(reader: Any, num_states: int = 1) -> None:
 
 
 def for_user(x: Readable, result: Any) -> Any:
-    """A result in NumPy's float64 for an exact result on the host, and otherwise in JAX arrays."""
+    """The result in NumPy float64 if `x` was sorted on the host, and otherwise in JAX arrays."""
     if is_host_result(x) and dispatch.is_on_host(result):
         return jax.tree.map(lambda v: np.asarray(v, np.promote_types(v.dtype, float))[()], result)
     narrow = jax.tree.map(lambda v: v.astype(np.float32), result)
     if isinstance(x, Exact) and hasattr(result, "thresholds"):
-        # With x64 on, they can be wider.
+        # With x64 on, thresholds can be float64, and must keep the scores apart.
         narrow = narrow._replace(thresholds=result.thresholds)
     return dispatch.to_device(narrow)
 
 
 def evaluate(
-    reader: Reader,
+    reader: TallyReader,
     x: Readable,
     *arguments: Any,
     average: Mean = None,
@@ -75,8 +75,8 @@ def evaluate(
     """Calls a reader, and warns of nothing. Outside `jit` it runs in NumPy, and compiles nothing.
 
     Args:
-      reader: The function.
-      x: What the user gave.
+      reader: A function of a source, its tally, the arguments and the options.
+      x: The state, buffer or exact result to read.
       *arguments: Arrays for the reader.
       average: How to combine the labels.
       needs: Which classes a label must have, to have a value.
@@ -101,7 +101,7 @@ def _evaluate(
     source: Counts | Exact,
     arguments: tuple[Any, ...],
     *,
-    reader: Reader,
+    reader: TallyReader,
     split: Split,
     average: Mean,
     needs: Needs,
@@ -131,8 +131,11 @@ def _few_at_a_time(measure: Callable[[Source], Result], counts: Counts) -> Resul
     )
 
 
-def read(reader: Reader, x: Readable, *arguments: Any, cause: str = "", **options: Any) -> Any:
-    """`evaluate`, with a warning for a result that is open, or NaN for the given `cause`."""
+def read(reader: TallyReader, x: Readable, *arguments: Any, cause: str = "", **options: Any) -> Any:
+    """Calls a reader as `evaluate` does, warns of crowding or NaN, and gives the user's result.
+
+    `cause` explains a NaN that neither an invalid row nor a missing class accounts for.
+    """
     result, margin = evaluate(reader, x, *arguments, **options)
     crowding.warn_if_open(margin)
     return for_user(x, warn_if_nan(result, lambda: explain(x) or cause))
@@ -147,7 +150,7 @@ def _label_totals(source: Sums | Exact) -> LabelTotals:
 
 
 def explain(x: Readable, *, needs_both_classes: bool = True) -> str:
-    """Why a result of a concrete `x` is NaN, or nothing."""
+    """Why a result of a concrete `x` is NaN, or an empty string if its counts give no reason."""
     if isinstance(x, Buffer) and (cause := buffers.why_incomplete(x)):
         return cause
     return explain_totals(label_totals_of(x), task_of(x), needs_both_classes=needs_both_classes)

@@ -18,7 +18,7 @@ class Totals(NamedTuple):
 
     Attributes:
       positives: The weight of the valid positives.
-      negatives: That of the valid negatives.
+      negatives: The weight of the valid negatives.
       invalid: The number of invalid rows.
     """
 
@@ -29,13 +29,17 @@ class Totals(NamedTuple):
 
 @takes_readable
 def totals(x: Readable) -> Totals:
-    """What has been counted: the check for rows that were lost, repeated or left unmasked.
+    """How many positives, negatives and invalid rows have been counted.
+
+    Check them at the end of a pass, to find rows that were lost, repeated or left unmasked. Totals
+    of a state are rounded to float32, and `summary` has every digit.
 
     Args:
-      x: A state of any kind, a buffer or the result of `exact`.
+      x: An AUC or log loss state, a buffer or the result of `exact`.
 
     Returns:
-      Scalars, or one entry for each slice and label.
+      The three totals: scalars, or one entry for each slice and label. With weights, the first two
+      are sums of weights.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 1, -1], [0.1, 0.3, 0.6, 0.8])
@@ -53,13 +57,20 @@ def _totals(source: Sums | Exact) -> Totals:
 
 @takes_readable
 def check(x: Readable) -> None:
-    """Says why any label's ROC AUC, or log loss, is NaN. It runs on the host.
+    """Raises an error that says why a label's ROC AUC, or log loss, is NaN.
+
+    A reader under jit cannot warn, so call this outside jit when you have logged a NaN.
 
     Args:
-      x: A state of any kind, a buffer or the result of `exact`.
+      x: An AUC or log loss state, a buffer or the result of `exact`.
 
     Raises:
       ValueError: Some label has no result. The message gives the label and the cause.
+
+    Examples:
+      >>> jaxauc.check(jaxauc.update(jaxauc.init(), [0, 0], [0.1, 0.3]))
+      Traceback (most recent call last):
+      ValueError: The result is NaN: there are no positives.
     """
     if dispatch.is_traced(x):
         raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")

@@ -1,4 +1,4 @@
-"""The kind of state that counts rows on a grid."""
+"""The kind of state that counts rows on a grid, for the AUC and the other readers."""
 
 import dataclasses
 import functools
@@ -27,6 +27,8 @@ _ROUNDING = 1e-4
 
 @dataclasses.dataclass(frozen=True)
 class AucSpec:
+    """The settings of an AUC state."""
+
     grid: Grid
     task: Task
 
@@ -86,7 +88,7 @@ class Counts(Sums):
         return weight[:, 1:], weight[:, :1]
 
     def weights_vary(self) -> tuple[Array, Array]:
-        """If they did not, each bin would hold a whole number of rows, but for rounding."""
+        """Rows of one weight would give each bin a whole number of rows, but for rounding."""
 
         def varies(mass: Array, row_weight: Array) -> Array:
             rows = ratio(mass, row_weight)

@@ -65,7 +65,7 @@ def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:
 
 
 def _reopen_state(name: str, arrays: Any) -> State:
-    """The state whose two limbs a checkpoint library gave back, in a list or a dict by position."""
+    """The state whose two arrays a checkpoint library gave back, in a list or a dict by index."""
     stored = [arrays[i] for i in sorted(arrays)] if isinstance(arrays, Mapping) else arrays
     if len(stored) != 2:
         raise ValueError(f"A state has two arrays; got {len(stored)} under {name!r}.")

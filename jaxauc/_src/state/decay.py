@@ -11,7 +11,7 @@ from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.auc import Counts
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout
-from jaxauc._src.state.state import State, compiled_verb, repack, require_state, unpack
+from jaxauc._src.state.state import State, compiled_on_states, repack, require_state, unpack
 
 # When a state that is lighter than this underflows, all its labels are emptied at once. Otherwise
 # the macro average would jump as they dropped out one by one.
@@ -24,22 +24,27 @@ def decay(state: State, factor: ArrayLike) -> State:
     """Scales the weight of every row seen so far, for a running AUC or log loss that forgets.
 
     Called once a step, it remembers about `1 / (1 - factor)` steps. An invalid row is forgotten
-    after seven times as many. A class whose weight falls under `2**-100` is emptied, and with it
-    the whole state if that is under `2**-64`.
+    after seven times as many. A class whose weight falls under `2**-100` is emptied, and if all
+    classes together are then under `2**-64`, so is the whole state.
 
     Args:
-      state: The state so far.
+      state: An AUC or log loss state.
       factor: A scalar in [0, 1]. A traced factor outside that range makes readers give NaN.
 
     Returns:
       A new state, with the settings and sharding of `state`.
+
+    Examples:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.3])
+      >>> print(jaxauc.totals(jaxauc.decay(state, 0.25)).positives)
+      0.25
     """
     if isinstance(state, Buffer):
         raise TypeError("A buffer cannot decay. To forget old rows, use `init(window=...)`.")
     return _decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
 
 
-@compiled_verb
+@compiled_on_states
 def _decay(state: State, factor: jax.Array) -> State:
     sums = unpack(state)
     layout = sums.spec.layout

@@ -1,7 +1,7 @@
-"""From a spec to the name that stands for it in a pytree and a checkpoint, and back.
+"""The name that stands for a state's settings in its pytree and in a checkpoint.
 
-A name is the format version, the spec's own setting and the task, as in `v2,grid=high,labels=14`.
-A released name keeps its keys and shapes for good, so new settings get new names.
+A name is the format version, the grid or loss, and the task, as in `v2,grid=high,labels=14`. A
+released name keeps its keys and shapes for good, so new settings get new names.
 """
 
 import functools
@@ -21,7 +21,7 @@ from jaxauc._src.state.spec import Spec
 MAX_STATE_BYTES = 2**31
 _RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
 
-# For each pattern of a setting, the spec of the pattern's one group and a task.
+# Each pattern has one group. Its function makes the spec from that group and a task.
 _SPECS: dict[str, Callable[[str, Task], Spec]] = {
     r"v2,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[name], task),
     r"v1,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[f"{name}-v1"], task),
@@ -32,12 +32,12 @@ _SPECS: dict[str, Callable[[str, Task], Spec]] = {
 
 
 def is_name(key: object) -> bool:
-    """Whether a key of a pytree has the form of a name, of this release or another."""
+    """Whether a key of a pytree has the form of a name, in any format version."""
     return isinstance(key, str) and re.match(r"v\d+,\w+=", key) is not None
 
 
 def name_of(spec: Spec) -> str:
-    """The name of a spec whose state is not too large."""
+    """The name of a spec. It raises if the state would be too large."""
     size = 8 * spec.layout.size
     if size > MAX_STATE_BYTES:
         in_slices = " (over all slices)" if spec.task.num_slices else ""
@@ -51,6 +51,7 @@ def name_of(spec: Spec) -> str:
 
 @functools.lru_cache
 def spec_of(name: str) -> Spec:
+    """The spec that a name stands for."""
     for pattern, make in _SPECS.items():
         if match := re.fullmatch(pattern + TASK_PATTERN, name):
             return make(match[1], Task.parse(match))

@@ -1,6 +1,6 @@
 """Makes an empty state or buffer from the options of `init`."""
 
-from typing import Any
+from typing import overload
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
@@ -10,6 +10,39 @@ from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.state import formats
 from jaxauc._src.state import state as states
 from jaxauc._src.state.state import State
+
+
+@overload
+def init(
+    *,
+    num_thresholds: int | None = None,
+    thresholds: ArrayLike | None = None,
+    resolution: Resolution | None = None,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+    num_slices: int | None = None,
+    soft_labels: bool = False,
+) -> State: ...
+
+
+@overload
+def init(
+    *,
+    capacity: int,
+    grouped: bool = False,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+) -> Buffer: ...
+
+
+@overload
+def init(
+    *,
+    window: int,
+    grouped: bool = False,
+    num_labels: int | None = None,
+    num_classes: int | None = None,
+) -> Buffer: ...
 
 
 def init(
@@ -24,7 +57,7 @@ def init(
     num_classes: int | None = None,
     num_slices: int | None = None,
     soft_labels: bool = False,
-) -> Any:
+) -> State | Buffer:
     """An empty state. With no options it takes probabilities, logits or any other real scores.
 
     Give at most one of the first five arguments, and at most one of `num_labels` and `num_classes`.
@@ -38,7 +71,7 @@ def init(
       capacity: Keep the rows themselves, up to this many, for exact results. Each score takes 8
         bytes, and masked rows take none. If more rows come, results are NaN.
       window: Keep this many of the latest rows, for exact results on those.
-      grouped: With `capacity` or `window`, also keep an id for each row: see `rows`.
+      grouped: With `capacity` or `window`, also keep an id for each row, for `grouped_auc`.
       num_labels: Labels and scores have shape `(..., num_labels)`.
       num_classes: Labels are integers of shape `(...)`, and scores have shape
         `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
@@ -53,6 +86,10 @@ def init(
 
     Raises:
       ValueError: The options conflict, or a state would exceed 2 GiB, or a buffer 8 GiB.
+
+    Examples:
+      >>> jaxauc.init(num_labels=14)
+      State(grid=high, labels=14, positives=0, negatives=0, invalid=0, auc=nan)
     """
     task = Task.of(num_labels, num_classes, num_slices, soft_labels)
     return empty_stream(
@@ -69,7 +106,7 @@ def name_for(
     window: int | None,
     grouped: bool,
 ) -> str:
-    """The name of what the options of `init` ask for. It puts nothing on a device."""
+    """The name of the state or buffer that the options of `init` ask for. It makes no array."""
     sizes = {"capacity": capacity, "window": window}
     options.at_most_one(
         num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution, **sizes
@@ -79,7 +116,7 @@ def name_for(
             if task.num_slices is not None or task.soft:
                 raise ValueError(
                     f"num_slices and soft_labels need a grid; got {name}={size}. For exact results "
-                    "by slice, pass `grouped=True` and read `rows` with `grouped_auc`."
+                    "by slice, pass `grouped=True` and read the buffer with `grouped_auc`."
                 )
             size = options.whole_number(name, size, least=1)
             return BufferSpec(size, name == "window", bool(grouped), task).name
@@ -89,5 +126,6 @@ def name_for(
 
 
 def empty_stream(name: str) -> State | Buffer:
+    """The empty state or buffer that has this name."""
     spec = buffers.spec_of(name)
     return buffers.empty(spec) if spec else states.empty(name)

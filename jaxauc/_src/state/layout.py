@@ -1,10 +1,11 @@
-"""Where each sum of a state lives. No other module indexes slots.
+"""Where each sum of a state lives.
 
 A state's arrays have shape `(labels, 2, slots)`, with the negatives first. A row of slots has
 
     reserved slots | each table's bins | a count of invalid rows for each cause | the label's total
 
-Flax and Orbax compare shapes before jaxauc sees a checkpoint, so a released layout never changes.
+A place is an index into the flattened array. Flax and Orbax compare shapes before jaxauc sees a
+checkpoint, so a released layout never changes.
 """
 
 import dataclasses
@@ -28,16 +29,16 @@ from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.backends import Array, namespace, widest_float
 from jaxauc._src.numerics.limbs import Limbs
 
-# Format v1 has room for these. A later cause needs a layout that lists it, under a new name.
-V1_CAUSES = tuple(Cause(value) for value in range(8))
+# Every state has slots for these causes. A further cause needs a layout under a new name.
+_STORED_CAUSES = tuple(Cause(value) for value in range(8))
 
 
 class SideSum(NamedTuple):
-    """A sum for each label that is no bin of a table.
+    """A slot that holds a sum for the whole label, and is not a bin of a table.
 
     Attributes:
-      side: Which class's row of slots has it: 0 for the negatives'.
-      slot: Its number, or the cause whose slot it borrows.
+      side: 0 if it is among the negatives' slots, and 1 if among the positives'.
+      slot: Its number there, or the cause whose slot it borrows.
     """
 
     side: int
@@ -46,9 +47,8 @@ class SideSum(NamedTuple):
 
 LOSS = SideSum(0, 0)
 TOTAL = SideSum(0, -1), SideSum(1, -1)
-# A positive has a valid label, and a bad factor is counted with the negatives, so format v1 never
-# wrote these four. They hold Σw and Σw² of the rows whose weight is not 1, for each class. At 0
-# they say that every row weighs 1, which is how the first release read its weights.
+# No row can reach these four slots: a positive has a valid label, and a bad factor is counted with
+# the negatives. They hold each class's Σw and Σw² over the rows whose weight is not 1.
 WEIGHTS = SideSum(1, Cause.FRACTIONAL_LABEL), SideSum(1, Cause.NEGATIVE_LABEL)
 SQUARES = SideSum(1, Cause.LARGE_LABEL), SideSum(1, Cause.DECAY_FACTOR)
 
@@ -63,12 +63,12 @@ class Layout:
 
     @property
     def num_labels(self) -> int:
-        """Those of all the slices together."""
+        """The number of labels in all the slices together."""
         return self.task.num_problems
 
     @property
     def causes(self) -> tuple[Cause, ...]:
-        return V1_CAUSES if self.task.num_slices is None else (*V1_CAUSES, Cause.SLICE)
+        return _STORED_CAUSES if self.task.num_slices is None else (*_STORED_CAUSES, Cause.SLICE)
 
     @functools.cached_property
     def width(self) -> int:
@@ -106,8 +106,6 @@ class Layout:
         """Which of the causes' slots no side sum has borrowed, as `(1, 2, causes)`."""
         borrowed = WEIGHTS + SQUARES
         return np.array([[[SideSum(s, c) not in borrowed for c in self.causes] for s in (0, 1)]])
-
-    # Reading.
 
     def tables(self, slots: Array) -> list[Array]:
         """Each table, as `(labels, 2, bins)`."""
@@ -150,13 +148,11 @@ class Layout:
 
     @staticmethod
     def total(slots: jax.Array) -> jax.Array:
-        """All that was added for each label, as `(..., labels, 2, 1)`: both classes hold it."""
+        """The weight of all rows of each label, as `(..., labels, 2, 1)`. Both classes hold it."""
         return slots[..., -1:]
 
     def side_sum(self, slots: Array, which: SideSum) -> Array:
         return slots[:, which.side, self.slot(which)]
-
-    # Writing. A place is an index into the flattened array.
 
     def problems(self, batch: Batch) -> jax.Array:
         """For each score, its index along the first axis of the slots."""

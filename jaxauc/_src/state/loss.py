@@ -26,9 +26,10 @@ _EPSILON = float(np.finfo(np.float32).eps)
 
 @dataclasses.dataclass(frozen=True)
 class LossSpec:
-    """One table of two bins: the weight of the rows whose loss is finite, and of the others.
+    """The settings of a log loss state.
 
-    An infinite loss would turn a two-limb sum into NaN, so it stays out of the side sum.
+    Its one table has two bins: the weight of the rows whose loss is finite, and that of the others.
+    An infinite loss would turn a two-limb sum into NaN, so it stays out of the sum of the losses.
     """
 
     from_logits: bool

@@ -12,7 +12,7 @@ from jaxauc._src.state.state import Stream, require_state, require_stream, sum_s
 
 
 def merge(*states: Stream, axis: int | None = None) -> Stream:
-    """Combines states. `a + b` and `sum(states)` do the same.
+    """Combines states, as from several devices or files. `a + b` and `sum(states)` do the same.
 
     Args:
       *states: States with the same settings, or buffers whose capacity holds all their rows.
@@ -44,13 +44,18 @@ def _unstacked(stack: Stream, axis: int) -> Stream:
 
 
 def reset(state: Stream) -> Stream:
-    """Forgets every row.
+    """Forgets every row, as at the start of an epoch.
 
     Args:
       state: Any state or buffer, stacked or not.
 
     Returns:
       An empty state with the settings, shape and sharding of `state`.
+
+    Examples:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.3])
+      >>> print(jaxauc.totals(jaxauc.reset(state)).positives)
+      0.0
     """
     require_stream(state, stacked=True)
     return _zeros_like(state)

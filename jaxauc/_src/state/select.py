@@ -1,4 +1,4 @@
-"""One label or slice, or all slices as one, as something that every reader takes."""
+"""Takes one label or slice out of a state, or pools its slices."""
 
 import dataclasses
 from collections.abc import Callable
@@ -26,7 +26,7 @@ X = TypeVar("X", bound=Readable)
 
 @takes_readable
 def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = None) -> X:
-    """One label, one slice, or one label of one slice.
+    """Takes out one label, one slice, or one label of one slice, for any reader.
 
     Args:
       x: A state of any kind, a buffer or the result of `exact`.
@@ -55,13 +55,19 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
 
 @takes_readable
 def pool(x: X) -> X:
-    """All slices as one.
+    """Joins all the slices of a state into one, for any reader.
 
     Args:
       x: A state of any kind. Anything with no slices is given back as it is.
 
     Returns:
       What the same rows would have given on the same grid, with no slices.
+
+    Examples:
+      >>> state = jaxauc.init(num_slices=2)
+      >>> state = jaxauc.update(state, [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8], slices=[0, 0, 1, 1])
+      >>> print(jaxauc.compute(state), jaxauc.compute(jaxauc.pool(state)))
+      [1. 1.] 0.75
     """
     if task_of(x).num_slices is None:
         return x
@@ -69,6 +75,7 @@ def pool(x: X) -> X:
 
 
 def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | None:
+    """The checked number of a label or slice, or None if none was given."""
     if value is None:
         return None
     if size is None:
@@ -147,5 +154,6 @@ def pools_of(state: State) -> Callable[[Array | None], State]:
 
 
 def _renamed(state: State, task: Task, store: Limbs) -> State:
+    """A state with the grid or the loss of `state`, but with another task and other arrays."""
     spec: Any = unpack(state).spec
     return State({formats.name_of(dataclasses.replace(spec, task=task)): store})

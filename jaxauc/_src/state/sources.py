@@ -18,7 +18,10 @@ Result = TypeVar("Result")
 
 
 def takes_readable(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Tells someone who gives a reader arrays what to call, before Python counts the arguments."""
+    """Wraps a reader, so that arrays in place of a state get advice on what to call.
+
+    The check must come first, or Python would only complain of the number of arguments.
+    """
 
     @functools.wraps(reader)
     def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
@@ -45,10 +48,12 @@ def sorted_once(x: Readable) -> State | Exact:
 
 
 def task_of(x: Readable) -> Task:
+    """The labels, classes and slices that `x` holds. A buffer is not sorted for this."""
     return buffers.unpack(x)[0].task if isinstance(x, Buffer) else source_of(x).task
 
 
 def source_of(x: Readable) -> Sums | Exact:
+    """The intact sums of a state, or the sorted rows of anything else."""
     x = sorted_once(x)
     if isinstance(x, State):
         return unpack(x)

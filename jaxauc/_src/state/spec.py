@@ -1,4 +1,4 @@
-"""What every kind of state has: a spec, and a way to read its totals."""
+"""What AUC and log loss states have in common: a spec, and sums that are read through it."""
 
 import dataclasses
 import operator
@@ -36,7 +36,7 @@ class Spec(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Sums:
-    """A store, read through its spec. Each kind is a pytree."""
+    """A state's two arrays together with its spec, which says what each slot holds."""
 
     spec: Spec = dataclasses.field(metadata={"static": True})
     store: Limbs
@@ -46,7 +46,7 @@ class Sums:
         return self.spec.task
 
     def table(self, number: int) -> Any:
-        """One table, rounded to float32. The first has every row once, in its bin."""
+        """One table, as `(labels, 2, bins)`, in float32. Table 0 has the bins themselves."""
         return operator.add(*(self.spec.layout.tables(limb)[number] for limb in self.store))
 
     @property

@@ -1,4 +1,4 @@
-"""The state's pytree: how it is made, checked and reopened."""
+"""The state's pytree, and how it is made, checked and added up."""
 
 import functools
 from typing import Any, NamedTuple, TypeVar
@@ -46,7 +46,7 @@ class State(NamedTuple):
 
 Stream = TypeVar("Stream", State, Buffer)
 
-# Pickles then refer to the public name.
+# This makes pickles refer to the public name.
 State.__module__ = "jaxauc"
 jax.export.register_namedtuple_serialization(State, serialized_name="jaxauc.State")
 
@@ -70,7 +70,7 @@ def require_stream(stream: object, *, stacked: bool = False) -> None:
 
 
 def unpack(state: State, *, stacked: bool = False) -> Sums:
-    """The state's spec and store, once they are seen to be intact."""
+    """Checks that the state's arrays are intact, and returns them with its spec."""
     ((name, (front, back)),) = require_state(state).counts.items()
     spec = formats.spec_of(name)
     shape = spec.layout.shape
@@ -102,15 +102,15 @@ def repack(state: State, store: Limbs) -> State:
 
 
 def sharding_of(*arguments: Any, axis: int | None = None, **options: Any) -> PartitionSpec:
-    """That of the first state that is sharded, less any `axis` that is summed away."""
+    """The sharding of the first sharded state among the arguments, less any `axis` summed away."""
     states = [x for x in arguments if isinstance(x, State)]
     specs = [list(jax.typeof(limb).sharding.spec) for limb in jax.tree.leaves(states)]
     spec = next((spec for spec in specs if any(spec)), [])
     return PartitionSpec(*(entry for i, entry in enumerate(spec) if i != axis))
 
 
-def compiled_verb(function: Function) -> Function:
-    """`compiled`, for a function from states to a state that keeps their sharding."""
+def compiled_on_states(function: Function) -> Function:
+    """Compiles a function from states to a state, whose result keeps their sharding."""
     return compiled(function, out_spec=sharding_of)
 
 
@@ -120,7 +120,7 @@ def empty(name: str) -> State:
     return State({name: (jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))})
 
 
-@compiled_verb
+@compiled_on_states
 def _add(a: State, b: State) -> State:
     first, second = unpack(a), unpack(b)
     if first.spec != second.spec:
@@ -132,8 +132,9 @@ def _add(a: State, b: State) -> State:
     return repack(a, stores.add(first.store, second.store))
 
 
-@compiled_verb
+@compiled_on_states
 def sum_stacked(state: State, *, axis: int) -> State:
+    """Sums states along an axis that `pmap` or `vmap` put in front of their own."""
     stack = unpack(state, stacked=True).store
     if not 0 <= axis < stack[0].ndim - 3:
         raise ValueError(

@@ -1,10 +1,10 @@
-"""The two arrays that a state stores, and what keeps them exact.
+"""The two arrays that a state stores, and the ways of adding to them that keep them exact.
 
 A store is two float32 limbs, `(front, back)`, and a slot's value is their sum.
 
 While a label's total is under `ROOM`, the front limb holds its rounded sums and the back limb their
 remainders. From then on it is the other way round. Either way the front limb is small, so rows can
-be counted straight into it, and its total says when a carry must come first.
+be counted straight into it. A carry moves what the front limb has gathered into the rounded sums.
 """
 
 from collections.abc import Hashable
@@ -36,6 +36,7 @@ def add(store: Limbs, addend: tuple[jax.Array, ...]) -> Limbs:
 
 
 def carry(store: Limbs) -> Limbs:
+    """Rounds each slot's sum again, so that the front limb has room for more rows."""
     return add(store, ())
 
 
@@ -123,6 +124,7 @@ def _put(flat: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def _swap_unless(small: jax.Array, sums: Limbs) -> Limbs:
+    """The rounded sums and then their remainders where `small`, and elsewhere the reverse."""
     rounded, remainder = sums
     xp = namespace(rounded)
     return xp.where(small, rounded, remainder), xp.where(small, remainder, rounded)

@@ -1,4 +1,4 @@
-"""Adds a batch to a state. `_add_chunk` picks the way."""
+"""Adds a batch to a state or a buffer. For a state, `_add_chunk` picks the way."""
 
 import functools
 from collections.abc import Hashable
@@ -41,16 +41,20 @@ def update(
     groups: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Stream:
-    """Adds a batch. An invalid row is counted, and makes readers give NaN for its label.
+    """Adds a batch of rows, and returns the new state.
+
+    Values never raise, since they may be traced. An invalid row, such as one with a NaN score, is
+    counted, and makes readers give NaN for its label. NumPy batches of any lengths share four
+    compilations, but each new shape of a JAX array compiles once.
 
     Args:
-      state: From `init` or an earlier `update`.
+      state: A state or a buffer, from `init` or an earlier `update`.
       labels: Booleans, or 0 and 1 in any type. With `num_classes`, class numbers. With
         `soft_labels`, any numbers in [0, 1].
       scores: Real numbers, higher for more positive. They are read as float32.
-      weights: Finite and non-negative. A scalar, or an array that broadcasts to the scores, or one
-        with a weight for each row: `(B,)` for scores of shape `(B, T)`.
-      mask: False for rows to ignore, whatever they hold. It is shaped like `weights`.
+      weights: Finite and non-negative. A scalar, or an array that matches the leading axes of the
+        scores: `(B,)` gives one weight to each row of `(B, T)`, or to each image of `(B, H, W)`.
+      mask: False for rows to ignore, whatever they hold. It follows the shape rule of `weights`.
       slices: With `num_slices`, each row's slice, from 0, or one for the whole batch. An id out of
         range makes every slice NaN, as its row may belong to any.
       groups: For a grouped buffer, an int32 id for each row.
@@ -58,8 +62,8 @@ def update(
         then adds the whole batch to its copy of the state.
 
     Returns:
-      A new state or buffer, with the settings and sharding of `state`. Under jit, donate the old
-      one, or each call copies it.
+      A new state or buffer, with the settings and sharding of `state`. Each call copies the old
+      one, unless you call it under jit and donate that.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])

@@ -42,14 +42,14 @@ _TOO_FEW = (
 
 
 class _Sorted(NamedTuple):
-    """All that a resample needs.
+    """Sorted rows, with all that it takes to weigh them again.
 
     Attributes:
       whole: The result of all the rows.
       places: For each score, its bin among those of all labels and both classes, flat.
-      weights: Each score's, and 0 if it is absent or invalid, as `(labels, rows)`.
+      weights: The weight of each score, or 0 if it is absent or invalid, as `(labels, rows)`.
       units: The unit of each row.
-      num_units: How many there are.
+      num_units: The number of units.
     """
 
     whole: Exact
@@ -157,7 +157,7 @@ def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
 
 
 def _draws(key: jax.Array, num_units: Array, size: int) -> jax.Array:
-    """How often each unit is drawn, padded to `size`, on which the draws do not depend."""
+    """How often each unit is drawn, padded with zeros to `size`. The padding changes no draw."""
     with jax.threefry_partitionable(True):
         bits = jax.random.bits(key, (size,), jnp.uint32)
     drawn = lax.rem(bits, jnp.maximum(num_units, 1).astype(jnp.uint32))
@@ -182,6 +182,7 @@ def _draws_on_host(keys: jax.Array, num_units: Array) -> Iterator[np.ndarray]:
 
 
 def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, value: Any) -> Any:
+    """The reader's value for each resample, with the structure of `value` and a new first axis."""
     leaves, structure = jax.tree.flatten(value)
     samples = [np.empty((len(keys), *np.shape(leaf))) for leaf in leaves]
     with silenced(NaNWarning), jax.transfer_guard_device_to_host("allow"):
@@ -198,7 +199,7 @@ def _on_device(rows: _Sorted, keys: jax.Array, *, reader: Callable[[Exact], Any]
 
 
 def _interval(samples: Any, value: Any, num_units: Array, level: Array) -> Interval:
-    """The nearest samples to two quantiles. Interpolation would fail on an infinite threshold."""
+    """The samples nearest to two quantiles. Interpolation would fail on an infinite threshold."""
     ordered = jax.tree.map(lambda x: namespace(x).sort(x.astype(widest_float(x)), 0), samples)
 
     def quantile(share: Array, samples: Array, value: Array) -> Array:

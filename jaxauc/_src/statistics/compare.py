@@ -28,10 +28,10 @@ class Comparison(NamedTuple):
     """The result of DeLong's paired test.
 
     Attributes:
-      difference: The ROC AUC of model a less that of model b.
-      interval: That of the difference.
+      difference: The ROC AUC of model a less the ROC AUC of model b.
+      interval: The confidence interval of the difference.
       z: The difference over its standard error.
-      p_value: Of a two-sided test against 0. Outside jit it is a NumPy float64.
+      p_value: The two-sided p-value of no difference. Outside jit it is a NumPy float64.
     """
 
     difference: jax.Array
@@ -92,7 +92,7 @@ def compare(
 
 
 def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
-    """The placement of each row, given its weight in either class."""
+    """The share of the other class that each row is in the right order with, by weight."""
     xp = namespace(scores)
     keys = comparable(sorting.sortable(scores))
     order = xp.argsort(keys)[::-1]

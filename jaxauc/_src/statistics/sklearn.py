@@ -25,7 +25,7 @@ from jaxauc._src.statistics.sklearn_inputs import (
 )
 from jaxauc._src.tally import Tally
 
-Average: TypeAlias = Literal["macro", "weighted", "micro", "samples", None]
+SklearnAverage: TypeAlias = Literal["macro", "weighted", "micro", "samples", None]
 MultiClass: TypeAlias = Literal["raise", "ovr", "ovo"]
 Score: TypeAlias = float | np.ndarray | jax.Array
 
@@ -34,7 +34,7 @@ def roc_auc_score(
     y_true: ArrayLike,
     y_score: ArrayLike,
     *,
-    average: Average = "macro",
+    average: SklearnAverage = "macro",
     sample_weight: ArrayLike | None = None,
     max_fpr: ArrayLike | None = None,
     multi_class: MultiClass = "raise",
@@ -47,7 +47,7 @@ def roc_auc_score(
       y_true: Two values of any kind, of which the greater is positive; a class for each row; or
         0 and 1 in a column for each label.
       y_score: Finite scores, in a column for each label or class if there are several. Those of
-        classes must sum to 1 in each row.
+        classes must sum to 1 in each row, to within about 0.01.
       average: "macro" is the mean over labels, "weighted" weighs each by its positives, "micro"
         pools them, "samples" is the mean over rows of the AUC among their labels, and None gives
         each. A label with one class makes a mean NaN, unless it weighs nothing.
@@ -69,10 +69,10 @@ def roc_auc_score(
       >>> jaxauc.roc_auc_score(["ham", "spam", "ham", "spam"], [0.1, 0.3, 0.6, 0.8])
       0.75
     """
-    options.one_of("average", average, Average)
+    options.one_of("average", average, SklearnAverage)
     options.one_of("multi_class", multi_class, MultiClass)
     limit = None if max_fpr is None else options.fraction("max_fpr", max_fpr, exclude=(0,))
-    # Only classes are named, and they need three columns or more.
+    # `labels` applies only to classes, which have three columns or more.
     has_classes = labels is not None and np.ndim(y_score) == 2 and np.shape(y_score)[1] > 2
     given = targets_of(y_true, y_score, sample_weight, mask, labels if has_classes else None)
     if _has_classes(given):
@@ -88,32 +88,38 @@ def average_precision_score(
     y_true: ArrayLike,
     y_score: ArrayLike,
     *,
-    average: Average = "macro",
+    average: SklearnAverage = "macro",
     pos_label: Any = 1,
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
 ) -> Score:
     """The exact average precision, as `sklearn.metrics.average_precision_score` gives it.
 
+    It is the mean, over the positives, of the precision at their score.
+
     Args:
-      y_true: As in `roc_auc_score`. Each class is set against the rest.
+      y_true: Two values of any kind; a class for each row, which is set against the rest; or 0 and
+        1 in a column for each label.
       y_score: Finite scores, in a column for each label or class if there are several.
-      average: As in `roc_auc_score`. A label with no positives counts as 0.
+      average: "macro" is the mean over labels, "weighted" weighs each by its positives, "micro"
+        pools them, "samples" is the mean over rows, and None gives each. A label with no positives
+        counts as 0.
       pos_label: Which of two values is positive. With several labels or classes it must be 1.
-      sample_weight: As in `roc_auc_score`.
-      mask: As in `roc_auc_score`.
+      sample_weight: A non-negative weight for each row.
+      mask: False for rows to ignore, or for single labels of a row.
 
     Returns:
-      As for `roc_auc_score`.
+      A float, or a NumPy array with `average=None`. Under jit it is a JAX array, and is NaN for
+      values that would raise.
 
     Raises:
-      ValueError: As for `roc_auc_score`.
+      ValueError: The input is of a kind that scikit-learn refuses, or a weight is negative.
 
     Examples:
       >>> print(f"{jaxauc.average_precision_score([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]):.4f}")
       0.8333
     """
-    options.one_of("average", average, Average)
+    options.one_of("average", average, SklearnAverage)
     has_columns = np.ndim(y_score) == 2 and np.shape(y_score)[1] > 1
     if has_columns and pos_label != 1:
         raise ValueError(f"pos_label must be 1 with several labels or classes; got {pos_label!r}.")
@@ -129,7 +135,7 @@ def _as_score(result: Array) -> Score:
 
 
 def _has_classes(given: Targets) -> bool:
-    """Whether each row has one of several classes. The shapes say so."""
+    """Whether each row has one of several classes, judged by the shapes alone."""
     if given.labels.shape[1] == 1 and given.scores.shape[1] == 2:
         raise ValueError(
             "For two classes, y_score has one column, that of the greater label: pass "
@@ -139,7 +145,7 @@ def _has_classes(given: Targets) -> bool:
 
 
 def _check_classes(
-    given: Targets, multi_class: MultiClass, average: Average, max_fpr: Array | None
+    given: Targets, multi_class: MultiClass, average: SklearnAverage, max_fpr: Array | None
 ) -> None:
     if max_fpr is not None and (dispatch.is_traced(max_fpr) or max_fpr != 1):
         raise ValueError("max_fpr must be None with several classes.")
@@ -153,7 +159,9 @@ def _check_classes(
         raise ValueError("sample_weight must be None with multi_class='ovo'.")
 
 
-def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pairs: bool) -> Array:
+def _roc_auc(
+    given: Targets, max_fpr: Array | None, *, average: SklearnAverage, by_pairs: bool
+) -> Array:
     xp, errors = namespace(given.scores), InputErrors()
     given = checked_targets(given, errors)
 
@@ -190,7 +198,7 @@ def _roc_auc(given: Targets, max_fpr: Array | None, *, average: Average, by_pair
     return xp.where(errors.any, np.nan, _averaged(area, given, positive, average))
 
 
-def _average_precision(given: Targets, *, average: Average) -> tuple[Array, Any]:
+def _average_precision(given: Targets, *, average: SklearnAverage) -> tuple[Array, Any]:
     xp, errors = namespace(given.scores), InputErrors()
     given = checked_targets(given, errors)
     if _has_classes(given):
@@ -206,7 +214,7 @@ def _average_precision(given: Targets, *, average: Average) -> tuple[Array, Any]
 
 
 def _averaged(
-    area: Callable[[Tally], Array], given: Targets, positive: Array, average: Average
+    area: Callable[[Tally], Array], given: Targets, positive: Array, average: SklearnAverage
 ) -> Array:
     """An area of each label, of each row or of all, averaged as scikit-learn does it."""
     xp, wide = namespace(positive), widest_float(positive)
@@ -239,7 +247,7 @@ def _averaged(
     return ratio((xp.where(importance > 0, values, 0) * importance).sum(), importance.sum())
 
 
-def _one_against_one(given: Targets, has_class: Array, average: Average) -> Array:
+def _one_against_one(given: Targets, has_class: Array, average: SklearnAverage) -> Array:
     """The mean over pairs of classes. Each column is sorted once, and serves all of its pairs."""
     xp = namespace(has_class)
     members = given.present(has_class).astype(widest_float(has_class))

@@ -11,7 +11,7 @@ from jaxauc._src.numerics.indexing import distinct
 
 
 class InputErrors:
-    """Faults in the values. On the host each raises at once, and under jit they make NaN."""
+    """Collects faults in the values. On the host each raises at once. Under jit they give NaN."""
 
     def __init__(self) -> None:
         self.any: Any = False
@@ -26,9 +26,10 @@ class Targets(NamedTuple):
     """The arguments of one call, as numbers.
 
     Attributes:
-      labels: `(rows, 1)`, or `(rows, labels)` if there are several. Text is replaced by its rank.
-      scores: `(rows, columns)`.
-      weights: `(rows, 1)`, or None.
+      labels: Shaped `(rows, 1)`, or `(rows, labels)` if there are several. Text is replaced by its
+        rank.
+      scores: Shaped `(rows, columns)`.
+      weights: Shaped `(rows, 1)`, or None.
       mask: Booleans, as `(rows, 1)` or shaped like the scores, or None.
       named: The labels that the call names, as the positive one or as the classes, or None.
     """
@@ -83,7 +84,7 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
     if names is not None and is_text != (
         names.dtype.kind in "UO" and isinstance(names.flat[0], str)
     ):
-        # Text names no number, nor a number any text.
+        # Text can match no number, so the named labels become NaN, which equals nothing.
         return _as_numbers(y_true, None)[0], np.full(names.shape, np.nan)
     if not is_text:
         return y_true, None if names is None else as_array("labels", names)
@@ -97,7 +98,7 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
 
 
 def checked_targets(targets: Targets, errors: InputErrors) -> Targets:
-    """The targets with a boolean mask, and with a real label in place of each masked one."""
+    """Checks the values, makes the mask boolean, and puts a real label in each masked place."""
     labels, scores, weights, mask, _ = targets
     xp = namespace(scores)
     if mask is not None:
