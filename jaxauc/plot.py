@@ -63,7 +63,8 @@ def roc(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
       The axes.
 
     Examples:
-      >>> ax = jaxauc.plot.roc(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> result = jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> ax = jaxauc.plot.roc(result, label="Ours")
       >>> print(ax.lines[0].get_label())
       Ours (AUC 0.750)
     """
@@ -96,7 +97,8 @@ def pr(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) -
       The axes.
 
     Examples:
-      >>> ax = jaxauc.plot.pr(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> result = jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> ax = jaxauc.plot.pr(result, label="Ours")
       >>> print(ax.lines[0].get_label())
       Ours (area 0.797, AP 0.833)
     """
@@ -134,7 +136,8 @@ def det(x: Models, *, ax: Axes | None = None, names: Names = None, **line: Any) 
       The axes, whose data are rates.
 
     Examples:
-      >>> ax = jaxauc.plot.det(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> result = jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> ax = jaxauc.plot.det(result, label="Ours")
       >>> print(ax.lines[0].get_label())
       Ours (EER 0.500)
     """
@@ -178,7 +181,8 @@ def calibration(
       The axes.
 
     Examples:
-      >>> ax = jaxauc.plot.calibration(jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8]), label="Ours")
+      >>> result = jaxauc.exact([0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
+      >>> ax = jaxauc.plot.calibration(result, label="Ours")
       >>> print(ax.lines[0].get_label())
       Ours (ECE 0.400)
     """

@@ -1,8 +1,15 @@
+import gc
 import os
 import pathlib
 
+# The workers already fill the cores, so NumPy's own threads would only get in their way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import jax
 import pytest
+
+# Tracing makes many objects, and each collection would walk through all that JAX has cached.
+gc.set_threshold(200_000)
 
 os.environ["KERAS_BACKEND"] = "jax"
 os.environ["MPLBACKEND"] = "agg"
@@ -18,10 +25,13 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 # Nearly all the time goes to compiling. XLA still rewrites each program as it does for users, and
 # only the machine code is rough. `.ci/run` also tests with none of this.
 if not os.environ.get("JAXAUC_OPTIMIZE"):
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     os.environ["XLA_FLAGS"] = " ".join(
         [
             os.environ.get("XLA_FLAGS", ""),
             "--xla_backend_optimization_level=0",
+            "--xla_llvm_disable_expensive_passes=true",
+            "--xla_cpu_parallel_codegen_split_count=1",
             "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
         ]
     )

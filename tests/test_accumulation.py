@@ -41,9 +41,9 @@ STARTS = {
 }
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_an_accelerator_gives_the_sums_of_a_cpu(platform):
-    rng, (labels, scores) = np.random.default_rng(0), rows((150, 2))
+def test_an_accelerator_gives_the_sums_of_a_cpu():
+    labels, scores = rows((150, 2))
+    weights = np.float32(np.random.default_rng(0).lognormal(0, 5, 150))
 
     def cases():
         for name, start in STARTS.items():
@@ -54,11 +54,11 @@ def test_an_accelerator_gives_the_sums_of_a_cpu(platform):
                 state = whole(start(), labels, scores.round(2), each, **keywords)
                 yield slots(state), 0 if each is None and "loss" not in name else 1e-6
 
-    weights = np.float32(rng.lognormal(0, 5, 150))
     expected = list(cases())
-    with as_on(platform):
-        for (actual, rtol), (sums, _) in zip(cases(), expected, strict=True):
-            np.testing.assert_allclose(actual, sums, rtol=rtol)
+    for platform in "cuda", "tpu":
+        with as_on(platform):
+            for (actual, rtol), (sums, _) in zip(cases(), expected, strict=True):
+                np.testing.assert_allclose(actual, sums, rtol=rtol, err_msg=platform)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])

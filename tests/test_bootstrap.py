@@ -15,6 +15,7 @@ LABELS, SCORES = binormal(300)
 bootstrap = functools.partial(jaxauc.bootstrap, key=jax.random.key(0), num_samples=200)
 
 
+@pytest.mark.slow
 def test_agrees_with_scipy_to_within_the_noise_of_resampling():
     def statistic(labels, scores):
         return metrics.average_precision_score(labels, scores)
@@ -117,6 +118,7 @@ def test_classes_and_level():
     assert wide.lower < narrow.lower < value < narrow.upper < wide.upper
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples():
     labels, scores = binormal(20_000)
 

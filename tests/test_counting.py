@@ -119,6 +119,7 @@ def test_decay_is_a_weight_on_the_past():
 
 
 @pytest.mark.parametrize("factor", [0.6, 1e-7])
+@pytest.mark.slow
 def test_long_decay_ends_in_nan_and_is_right_until_then(factor):
     labels, scores = (
         np.stack(x, 1) for x in zip(binormal(999), binormal(999, 1, 0.01, 3), strict=True)

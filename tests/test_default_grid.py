@@ -38,6 +38,7 @@ def test_bounds_of_average_precision_close_on_proven_ties(name):
 
 
 @pytest.mark.parametrize("resolution", [*RESOLUTIONS, "high-v1"])
+@pytest.mark.slow
 def test_bounds_hold_on_every_family(resolution):
     rows = {name: x[:2] for name, x in families(rows=20_000).items()} | unresolved(rows=20_000)
     for name, (labels, scores) in rows.items():
@@ -114,6 +115,7 @@ def digest(values):
 
 
 @resolutions
+@pytest.mark.slow
 def test_keys_are_monotone_and_slots_are_pinned(resolution):
     """A change of digest is a change of the stored format."""
     grid, scores = RESOLUTIONS[resolution], ascending_floats()

@@ -84,6 +84,7 @@ def test_a_sharded_loop_traces_once(axis_type, set_mesh):
 
 
 @axis_types
+@pytest.mark.slow
 def test_readers_on_a_mesh_give_what_they_give_on_one_device(axis_type):
     labels, logits = clusters(0)
     state, mesh = streamed(labels, logits), make_mesh(axis_type)
@@ -94,6 +95,7 @@ def test_readers_on_a_mesh_give_what_they_give_on_one_device(axis_type):
         same(jax.jit(jaxauc.operating_point)(state, max_fpr=0.1), expected[1])
 
 
+@pytest.mark.slow
 def test_many_labels_take_as_little_scratch_on_a_mesh_as_on_one_device():
     state = jax.eval_shape(lambda: jaxauc.init(num_labels=10_000))
     sizes = []
@@ -135,6 +137,7 @@ def test_pmap(extra):
     assert_as_on_one_device(state, extra)
 
 
+@pytest.mark.slow
 def test_readers_of_a_state_that_varies_by_device():
     def read(labels, scores):
         state = jaxauc.decay(streamed(labels, scores, resolution="low"), 0.5)

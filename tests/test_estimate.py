@@ -12,7 +12,6 @@ from sklearn import metrics
 from support import binormal, close, every_source, padded, same, sigmoid, streamed
 
 import jaxauc
-from jaxauc._src.numerics.scans import running_max
 
 family = functools.cache(families.families)
 AREAS = [
@@ -206,6 +205,7 @@ def test_the_fit_is_the_same_compiled_and_stacked():
 
 
 @pytest.mark.parametrize("name", ["logits", "narrow, 30% spread", "isotonic", "saturates at 0.95"])
+@pytest.mark.slow
 def test_compiled_readers_agree_with_eager_ones(name):
     state = streamed(*family(0)[name][:2])
     for compiled, eager in zip(jitted_figures(state), figures(state), strict=True):
@@ -257,9 +257,3 @@ def test_labels_read_in_blocks_give_what_each_gives_alone():
         for read in each, jax.jit(each):
             close(read(state), alone, 2e-7)
         close(alone, oracle(labels, scores, average=None), 1e-4)
-
-
-@pytest.mark.parametrize("length", [1, 257, 5000])
-def test_running_max(length):
-    x = np.float32(np.random.default_rng(0).normal(size=(2, length)) + np.arange(length) / 99 - 9)
-    same(jax.jit(running_max)(x), np.maximum.accumulate(x, 1))

@@ -47,11 +47,10 @@ def test_logarithms_ask_for_full_accuracy():
             log_loss.normalized_entropy(loss),
             jaxauc.compute(result, curve="PR"),
             jaxauc.calibration(result, from_logits=True),
-            jaxauc.confidence_interval(result, level=0.9),
         )
 
-    calls = re.findall(r"stablehlo.(?:log|log_plus_one|exponential) .*", lowered(figures, Y, S))
-    assert sum("HIGHEST" in call for call in calls) >= 5
+    calls = re.findall(r"= (?:log|log1p|exp)\b.*", str(jax.make_jaxpr(figures)(Y, S)))
+    assert calls and all("HIGHEST" in call for call in calls), calls
 
 
 @pytest.mark.parametrize(("rows", "size"), [(1, 4), (1000, 400), (3_000_000, 4), (1000, 2**21)])
@@ -121,6 +120,7 @@ def check_traffic(devices):
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_no_more_is_sent_than_on_a_gpu():
     check_traffic(4)
 

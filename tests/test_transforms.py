@@ -172,6 +172,7 @@ def test_lowers_for_accelerators_with_no_callback_or_loop(platform, options, wei
     ],
 )
 @weightings
+@pytest.mark.slow
 def test_export_with_a_symbolic_batch_size(start, read, weights):
     def step(state, *rows):
         state = jaxauc.update(state, *rows)

@@ -56,41 +56,18 @@ def nnx_step(batch):
     return step
 
 
-def fit():
-    """A step of a model that is so small that Keras's own Python is most of it."""
-    if not installed("keras"):
-        return
+def epoch_of(metrics, num_labels):
+    """A function that fits 200 batches of 64, to a model so small that Keras is most of a step."""
     import keras
 
-    table(
-        "A step of `model.fit`, batches of 64", "Labels", "Keras", "200 thresholds", "Default grid"
-    )
-    steps, rng = 200, np.random.default_rng(0)
-    for size in 1, 14, 64:
-        x = np.float32(rng.normal(size=(64 * steps, 16)))
-        y = np.float32(x @ rng.normal(size=(16, size)) + 2 * rng.logistic(size=(len(x), size)) > 2)
-        options = {"multi_label": True, "num_labels": size} if size > 1 else {}
-
-        def epoch(metric, x=x, y=y, size=size):
-            layers = keras.layers.Dense(32, "relu"), keras.layers.Dense(size, "sigmoid")
-            model = keras.Sequential([keras.Input((16,)), *layers])
-            model.compile("adam", "binary_crossentropy", metrics=[metric])
-            return lambda: model.fit(x, y, batch_size=64, verbose=0).history["loss"]
-
-        metrics = {
-            "Keras": keras.metrics.AUC(**options),
-            "even": jaxauc.keras.AUC(200, **options),
-            "default": jaxauc.keras.AUC(**options),
-        }
-        times = {
-            name: time / steps
-            for name, time in race({k: epoch(m) for k, m in metrics.items()}).items()
-        }
-        row(
-            str(size),
-            duration(times["Keras"]),
-            *(against(times, x, "Keras") for x in ("even", "default")),
-        )
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(64 * 200, 16)))
+    noise = rng.logistic(size=(len(x), num_labels))
+    y = np.float32(x @ rng.normal(size=(16, num_labels)) + 2 * noise > 2)
+    layers = keras.layers.Dense(32, "relu"), keras.layers.Dense(num_labels, "sigmoid")
+    model = keras.Sequential([keras.Input((16,)), *layers])
+    model.compile("adam", "binary_crossentropy", metrics=metrics)
+    return lambda: model.fit(x, y, batch_size=64, verbose=0).history["loss"]
 
 
 def overheads():

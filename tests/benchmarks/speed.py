@@ -2,7 +2,8 @@
 
     python tests/benchmarks/speed.py [section ...]
 
-A figure in brackets is the peer's time divided by ours, so under 1× is a loss.
+With no section it prints those that the manual publishes. A speed is the peer's time divided by
+ours, so under 1× is a loss.
 """
 
 import os
@@ -10,14 +11,20 @@ import platform
 import sys
 import warnings
 
+import decisions
 import frameworks
+import headline
 import jax
 import results
 import updates
+import whole_job
 
 import jaxauc
 
+PUBLISHED = whole_job.whole_job, headline.like_for_like
 SECTIONS = (
+    *PUBLISHED,
+    decisions.decisions,
     updates.update,
     updates.jobs,
     updates.slices_and_soft_labels,
@@ -25,7 +32,6 @@ SECTIONS = (
     updates.sharded,
     updates.peers,
     frameworks.adapters,
-    frameworks.fit,
     results.readers,
     results.intervals_and_calibration,
     results.whole_data,
@@ -41,5 +47,5 @@ if __name__ == "__main__":
         device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
         print(f"{device}, Python {platform.python_version()}, JAX {jax.__version__}")
     by_name = {section.__name__: section for section in SECTIONS}
-    for name in sys.argv[1:] or by_name:
+    for name in sys.argv[1:] or [section.__name__ for section in PUBLISHED]:
         by_name[name]()
