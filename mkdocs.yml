@@ -30,30 +30,28 @@ plugins:
             show_bases: false
             show_root_heading: true
             show_source: false
+# The table on the first page is the table of contents. The sidebar follows its order.
 nav:
   - index.md
-  - Tasks:
-      - training.md
-      - paper.md
-      - labels.md
-      - dashboard.md
-      - exact.md
-      - sweep.md
-      - devices.md
-      - checkpoints.md
-      - pairwise.md
-      - recipes.md
-      - mistakes.md
-  - Libraries:
-      - flax.md
-      - keras.md
-      - equinox.md
-      - migrating.md
-  - Reference:
-      - api.md
-      - inputs.md
-      - reading.md
-      - grid.md
-      - performance.md
-      - changelog.md
-      - contributing.md
+  - training.md
+  - paper.md
+  - labels.md
+  - dashboard.md
+  - exact.md
+  - sweep.md
+  - devices.md
+  - checkpoints.md
+  - pairwise.md
+  - recipes.md
+  - mistakes.md
+  - flax.md
+  - keras.md
+  - equinox.md
+  - migrating.md
+  - api.md
+  - inputs.md
+  - reading.md
+  - grid.md
+  - performance.md
+  - changelog.md
+  - contributing.md

@@ -159,3 +159,9 @@ def test_the_advice_on_a_buffers_ids_holds_for_a_stream(ids):
     with pytest.raises(ValueError, match="every batch shares") as caught:
         jaxauc.update(jaxauc.init(capacity=4, grouped=True), Y, S, groups=ids)
     assert "np.unique" not in str(caught.value)
+
+
+def test_subnormal_scores_keep_their_order_under_jit():
+    scores = np.int32([1, 3, 6, 8]).view(np.float32)
+    assert jax.jit(jaxauc.grouped_auc)(Y, scores, 0 * Y) == 0.75
+    assert jax.jit(jaxauc.compare)(Y, scores, 0 * scores).difference == 0.25

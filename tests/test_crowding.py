@@ -71,3 +71,10 @@ def test_nothing_warns_under_jit():
     value, warned = warns(jaxauc.compute, state)
     assert warned
     close(jax.jit(jaxauc.compute)(state), value)
+
+
+def test_a_few_strays_above_a_heavy_tie_warn_when_they_decide_the_top_k():
+    labels, scores, _ = families.families(5)["sigmoid twice"]
+    assert (scores == scores.max()).sum() > 100
+    with pytest.warns(jaxauc.CrowdingWarning):
+        jaxauc.operating_point(streamed(labels, scores), max_predicted=100)

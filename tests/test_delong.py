@@ -251,3 +251,18 @@ def test_compare_gives_nan_and_the_cause(compare):
             nan_because(cause, compare, *rows)
         else:
             assert np.isnan(jax.tree.leaves(compare(*rows))).all()
+
+
+def test_decay_alone_changes_no_interval():
+    state = streamed(*binormal(500), np.random.default_rng(1).lognormal(size=500))
+    close(jaxauc.confidence_interval(jaxauc.decay(state, 0.3)), jaxauc.confidence_interval(state))
+
+
+def test_a_state_finds_where_the_heavy_rows_lie():
+    """The low scores were sampled sparsely, and so weigh more."""
+    labels, scores = binormal(3000)
+    rows = labels, scores, np.where(scores < -1, 20, 1)
+    ours, expected = (
+        np.diff(jaxauc.confidence_interval(f(*rows))) for f in (streamed, jaxauc.exact)
+    )
+    close(ours / expected, 1, 0.04)

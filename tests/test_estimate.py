@@ -257,3 +257,13 @@ def test_labels_read_in_blocks_give_what_each_gives_alone():
         for read in each, jax.jit(each):
             close(read(state), alone, 2e-7)
         close(alone, oracle(labels, scores, average=None), 1e-4)
+
+
+def test_positives_lean_to_the_side_of_a_bin_where_the_odds_are_higher():
+    """No bin is divided here, so without the lean, pairs that share one would count half."""
+    scores = np.linspace(0.25, 0.5, 100_000, endpoint=False, dtype=np.float32)
+    chance = sigmoid(5 * (scores - 0.375))
+    rows = np.repeat([1, 0], len(scores)), np.tile(scores, 2), np.r_[chance, 1 - chance]
+    expected = metrics.roc_auc_score(*rows[:2], sample_weight=rows[2])
+    by_bin = metrics.roc_auc_score(rows[0], np.floor(1024 * rows[1]), sample_weight=rows[2])
+    close(jaxauc.compute(streamed(*rows)), expected, abs(by_bin - expected) / 2)

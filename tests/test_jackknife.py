@@ -92,3 +92,15 @@ def test_bad_arguments():
         jaxauc.jackknife(jaxauc.compute, two, two)
     with pytest.raises(ValueError, match="level"):
         jaxauc.jackknife(jaxauc.compute, two, level=1)
+
+
+def test_leaving_out_the_only_positives_leaves_no_rounding_behind():
+    weights = np.random.default_rng(0).lognormal(0, 8, 400)
+    folds = np.where(LABELS, 0, np.arange(400) % 3)
+    state = folded(LABELS, sigmoid(SCORES), folds, weights, num_slices=3, num_thresholds=9)
+    nan_because("rows in several slices", jaxauc.jackknife, jaxauc.compute, state)
+
+
+def test_light_folds_survive_the_removal_of_a_heavy_one():
+    state = folded([0, 1] * 3, [0.3] * 6, [0, 0, 1, 1, 2, 2], [2.0**45] * 2 + [1] * 4, num_slices=3)
+    close(jaxauc.jackknife(jaxauc.compute, state), 0.5)

@@ -228,3 +228,17 @@ def test_a_grouped_buffer_is_a_reader_that_can_be_saved():
     metric = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(metric))
     metric.update_state(LABELS, LOGITS, groups=np.arange(4))
     close(metric.result(), metrics.roc_auc_score(LABELS.T, LOGITS.T))
+
+
+@pytest.mark.parametrize(
+    ("reader", "worse"), [(jaxauc.equal_error_rate, 0.9), (jaxauc.compute, 0.1)]
+)
+def test_callbacks_know_which_way_is_better(reader, worse):
+    model = identity_model((1,))
+    model.compile("sgd", "mse", metrics=[jaxauc.keras.AUC(9, name="figure", reader=reader)])
+    model.evaluate(np.zeros((2, 1)), np.arange(2), verbose=0)
+    stop, model.stop_training = keras.callbacks.EarlyStopping("figure"), False
+    stop.set_model(model)
+    for epoch, value in enumerate([0.5, worse]):
+        stop.on_epoch_end(epoch, {"figure": value})
+    assert model.stop_training

@@ -71,6 +71,12 @@ def test_an_invalid_row_is_counted_and_explained():
     assert (table["invalid"], table["roc_auc"]) == ([0, 1, None], [0.75, None, None])
 
 
+def test_dates_as_names_become_text():
+    days = np.array(["2024-06-10", "2024-06-11"], "datetime64[D]")
+    table = jaxauc.summary(jaxauc.init(num_slices=2), slice_names=days)
+    assert table["slice"] == ["2024-06-10", "2024-06-11", "all"]
+
+
 def test_counts_keep_every_digit():
     state = jaxauc.update(streamed([1, 0], [0.5, 0.4], [2.0**40, 0.25]), [1], [0.5])
     table = jaxauc.summary(state)

@@ -108,6 +108,19 @@ def at_limits(source: Source, tally: Tally, index: Array) -> Margin | None:
     return _of_rates(source, tally, [take(x, index) / 2 for x in doubts.at_row])
 
 
+def at_budgets(source: Source, tally: Tally, index: Array, predicted: Array) -> Margin | None:
+    """The margin of the precision of the `predicted` rows that lie above the cells `index`.
+
+    Those rows can be so few that a mass which moves no rate decides their precision.
+    """
+    if (doubts := doubt.of_tally(tally)) is None:
+        return None
+    by_class = zip(doubts.at_edge, source.row_weights(), strict=True)
+    strays = np.sum([take(mass * (mass > 2 * row), index) for mass, row in by_class], 0)
+    worst = np.where(predicted > 0, ratio(strays, predicted), 0).max(1)
+    return Margin(worst, 0 * worst)
+
+
 def _of_rates(source: Source, tally: Tally, masses: list[Array]) -> Margin:
     """The largest share of a class that is in doubt, where that is more than two rows."""
     by_class = zip(masses, tally.totals, source.row_weights(), strict=True)

@@ -55,7 +55,8 @@ def operating_point(
       min_tpr: The lowest true positive rate to allow.
       min_precision: The lowest precision to allow. Some row must then be predicted positive.
       max_predicted: The most rows to predict positive, or with weights the most weight, in each
-        slice and label. This is a budget of alerts.
+        slice and label. This is a budget of alerts. If more rows than that tie at the top, none is
+        predicted positive, and the precision is then 1 by convention.
       maximize: Take the highest "precision" or "f1" for best, and then the highest TPR.
       certain: Choose only among thresholds whose counts are known exactly, as in `confusion`.
 
@@ -139,7 +140,14 @@ def _operating_points(
         # The best point could lie in any crowded cell.
         return Estimated(found, crowding.of_pairs(source, tally))
     index = line.in_tally(xp.concatenate(crossed, 1))
-    return Estimated(found, crowding.at_limits(source, tally, index))
+    margin = crowding.at_limits(source, tally, index)
+    if "max_predicted" in limits:
+        index = line.in_tally(crossed[list(limits).index("max_predicted")])
+        predicted = (found.tp + found.fp).reshape(index.shape)
+        margin = jax.tree.map(
+            np.maximum, margin, crowding.at_budgets(source, tally, index, predicted)
+        )
+    return Estimated(found, margin)
 
 
 def _best_point(

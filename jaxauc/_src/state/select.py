@@ -144,8 +144,8 @@ def pools_of(state: State) -> Callable[[Array | None], State]:
         rest = total
         if number is not None:
             rest = limbs.add(total, tuple(-_take(limb, number, 0)[0] for limb in by_slice))
-            # Where that slice had all of a slot's weight, only the rounding of the limbs is left.
-            is_left = rest[0] > total[0] * 2.0**-40
+            # Rounding must not leave a slot with less than nothing.
+            is_left = rest[0] > 0
             rest = jax.tree.map(lambda limb: namespace(limb).where(is_left, limb, 0), rest)
         store = jax.tree.map(sums.spec.layout.without_slices, stores.arrange(rest))
         return _renamed(state, sums.task._replace(num_slices=None), store)

@@ -18,7 +18,7 @@ from jaxauc._src.inputs.explanations import (
     warn_if_nan,
 )
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque, widest_float
 from jaxauc._src.numerics.distributions import student_critical
 from jaxauc._src.readers import reading
 from jaxauc._src.state.select import pools_of
@@ -111,9 +111,8 @@ def _in_a_loop(reader: Callable[..., Any], num_folds: int, states: Sequence[Stat
 
 def _interval(value: Any, partial: Any, states: Sequence[State], level: Array) -> Interval:
     xp, dtype = namespace(level), widest_float(level)
-    totals = [(sums.task, sums.label_totals()) for sums in map(unpack, states)]
-    masses = [task.by_slice(x.positives + x.negatives) for task, x in totals]
-    has_rows = xp.concatenate(masses, 1).any(1)
+    by_fold = [x.task.by_slice(x.table(0).any((1, 2))) for x in map(unpack, opaque(states, level))]
+    has_rows = xp.concatenate(by_fold, 1).any(1)
     count = has_rows.sum(dtype=dtype)
     critical = xp.where(count > 1, student_critical(level, xp.asarray(count - 1).clip(1)), np.nan)
 

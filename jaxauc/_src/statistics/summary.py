@@ -108,12 +108,12 @@ def _names(noun: str, names: Iterable[Any] | None, size: int | None) -> list[Any
     if names is None:
         return [None] if size is None else list(range(size))
     given = [names] if isinstance(names, str) else list(names)
-    given = [name.item() if isinstance(name, np.generic | jax.Array) else name for name in given]
     if len(given) != (size or 1):
         raise ValueError(
             f"{noun}_names must have one name for each of {size or 1} {noun}s; got {len(given)}."
         )
-    return [name if isinstance(name, str | int | float) else str(name) for name in given]
+    # NumPy's numbers become Python's, and anything else, such as a date, becomes text.
+    return [np.asarray(x).item() if np.asarray(x).dtype.kind in "biuf" else str(x) for x in given]
 
 
 def _columns(x: Readable, readers: Readers, level: Array, *, warns: bool) -> dict[str, Any]:
