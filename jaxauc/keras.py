@@ -192,29 +192,15 @@ class AUC(keras.metrics.Metric):
         """The number of `thresholds`."""
         return len(self.thresholds)
 
-    @property
-    def true_positives(self) -> jax.Array:
-        """The true positives at each of `thresholds`, with any label axis last."""
-        return self._counts().tp
-
-    @property
-    def false_positives(self) -> jax.Array:
-        """The false positives, laid out as `true_positives` is."""
-        return self._counts().fp
-
-    @property
-    def true_negatives(self) -> jax.Array:
-        """The true negatives, laid out as `true_positives` is."""
-        return self._counts().tn
-
-    @property
-    def false_negatives(self) -> jax.Array:
-        """The false negatives, laid out as `true_positives` is."""
-        return self._counts().fn
-
-    def _counts(self) -> Any:
+    def _count(self, field: str) -> jax.Array:
+        """One count of the confusion matrix at each of `thresholds`, with any label axis last."""
         counts = jaxauc.confusion(self.state, [-np.inf, *self.thresholds[1:-1], np.inf])
-        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), counts)
+        return jnp.moveaxis(getattr(counts, field), -1, 0)
+
+    true_positives = property(lambda self: self._count("tp"))
+    false_positives = property(lambda self: self._count("fp"))
+    true_negatives = property(lambda self: self._count("tn"))
+    false_negatives = property(lambda self: self._count("fn"))
 
     def update_state(
         self,

@@ -7,14 +7,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
-from contenders import (
-    installed,
-    keras_metric,
-    keras_peer,
-    ours,
-    rows,
-    stepping,
-)
+from contenders import installed, keras_metric, keras_peer, ours, rows, stepping
 from results import exact_auc
 from timing import against, duration, race, row, table
 

@@ -6,14 +6,7 @@ import tracemalloc
 
 import jax
 import numpy as np
-from contenders import (
-    exact_peers,
-    installed,
-    ours,
-    rows,
-    stepping,
-    to_torch,
-)
+from contenders import exact_peers, installed, ours, rows, stepping, to_torch
 from timing import duration, race, row, table, versus
 
 import jaxauc

@@ -78,7 +78,6 @@ def auc_spec(
     resolution: Resolution | None,
 ) -> AucSpec:
     """The spec that the options of `init` ask for."""
-    options.at_most_one(num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution)
     if num_thresholds is not None:
         number = options.whole_number("num_thresholds", num_thresholds, least=2)
         return AucSpec(EvenGrid(number), task)

@@ -75,12 +75,8 @@ def update(
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
     if isinstance(state, Buffer):
-        add, sharding, task = (
-            buffers.append_batch,
-            buffers.sharding_of,
-            buffers.unpack(state)[0].task,
-        )
-        least = 0
+        add, sharding = buffers.append_batch, buffers.sharding_of
+        task, least = buffers.unpack(state)[0].task, 0
     elif groups is None:
         add, sharding, spec = _add_batch, states.sharding_of, unpack(state).spec
         task, least = spec.task, _least_chunk(spec, inputs)

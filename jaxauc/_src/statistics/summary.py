@@ -72,12 +72,12 @@ def summary(
     slices = _names("slice", slice_names, task.num_slices)
 
     x = dispatch.to_host(x)
-    parts = [_columns(x, readers, coverage, warns=True)]
-    if task.num_slices is not None:
-        parts.append(_columns(pool(x), readers, coverage, warns=False))
-        slices.append("all")
-    columns = jax.tree.map(lambda *x: np.concatenate(x).reshape(-1, task.size), *parts)
-    is_sound = columns.pop("")
+    parts = [x] if task.num_slices is None else [x, pool(x)]
+    slices += ["all"] * (len(parts) - 1)
+    found = [_columns(part, readers, coverage) for part in parts]
+    columns, is_sound = jax.tree.map(lambda *x: np.concatenate(x).reshape(-1, task.size), *found)
+    if not is_sound.all():
+        warn(f"Some figures are None: {reading.explain(x, needs_both_classes=False)}.", NaNWarning)
     if task.kind != "binary":
         labels.append("macro")
         for name, values in columns.items():
@@ -97,7 +97,7 @@ def _checked_readers(readers: Readers) -> Readers:
             f"readers must be a dict of functions by name; got {type(readers).__name__}."
         )
     for name, reader in readers.items():
-        if not isinstance(name, str) or name in ("", "slice", "label", *_COUNTS, *_FIGURES):
+        if not isinstance(name, str) or name in ("slice", "label", *_COUNTS, *_FIGURES):
             raise ValueError(f"readers needs a new column's name for each function; got {name!r}.")
         reading.require_reader(reader)
     return readers
@@ -116,23 +116,17 @@ def _names(noun: str, names: Iterable[Any] | None, size: int | None) -> list[Any
     return [np.asarray(x).item() if np.asarray(x).dtype.kind in "biuf" else str(x) for x in given]
 
 
-def _columns(x: Readable, readers: Readers, level: Array, *, warns: bool) -> dict[str, Any]:
-    """A value for each label of each slice, by column. Under "" is whether the label is sound."""
+def _columns(x: Readable, readers: Readers, level: Array) -> tuple[dict[str, Any], Array]:
+    """Each column's value for each label of each slice, and whether those labels are sound."""
     result = sorted_once(x)
     figures, margin = reading.evaluate(_figures, result, level, needs="positives")
     crowding.warn_if_open(margin)
-    is_sound = reading.label_totals_of(result).is_sound()
-    if warns and not is_sound.all():
-        warn(f"Some figures are None: {reading.explain(x, needs_both_classes=False)}.", NaNWarning)
-    columns = {"": is_sound, **dict(zip(_COUNTS, _counts(source_of(result)), strict=True))}
-    columns |= {name: np.float64(np.ravel(x)) for name, x in zip(_FIGURES, figures, strict=True)}
+    values = *_counts(source_of(result)), *(np.ravel(x).astype(float) for x in figures)
+    columns = dict(zip(_COUNTS + _FIGURES, values, strict=True))
     with silenced(NaNWarning):
-        rows = (
-            [[_number(name, read(one)) for name, read in readers.items()] for one in _each(x)]
-            if readers
-            else []
-        )
-    return columns | dict(zip(readers, np.array(rows).T, strict=True))
+        for name, reader in readers.items():
+            columns[name] = np.array([_number(name, reader(one)) for one in _each(x)])
+    return columns, reading.label_totals_of(result).is_sound()
 
 
 def _figures(source: Source, tally: Tally, level: Array) -> Estimated:
