@@ -171,7 +171,8 @@ def calibration(
       x: A state, a buffer or a result of `exact`, or a dict of them by name.
       from_logits: The scores are logits, and not probabilities.
       num_bins: The number of bins, and so of points on each curve.
-      strategy: "uniform" for bins of equal width, or "quantile" for bins of equal weight.
+      strategy: "uniform" for bins of equal width, or "quantile" for bins of equal weight. With
+        those, the axes end just past the highest point.
       ax: Where to draw. The default is a new figure.
       names: The names of the labels, classes or slices. With both slices and labels, a pair of
         lists.
@@ -194,9 +195,13 @@ def calibration(
         return result.predicted, result.observed, {"ECE": result.ece}
 
     models = curves_of(x, names, measure, line.get("label"))
-    ax = square_axes(ax, "Mean predicted probability", "Share of positives")
+    top = 1.0
+    if strategy == "quantile":
+        # The points of rare positives would all lie in one corner of [0, 1].
+        top = min(1.1 * max(np.nanmax([0, *c.x, *c.y]) for m in models for c in m), 1) or 1
+    ax = square_axes(ax, "Mean predicted probability", "Share of positives", top)
     draw(ax, models, line, marker="o", markersize=3)
-    _diagonal(ax, models, "Calibrated")
+    _diagonal(ax, models, "Calibrated", top)
     return add_legend(ax, "best")
 
 
@@ -212,10 +217,10 @@ def _rates(model: Readable) -> list[np.ndarray]:
     return [np.insert(np.asarray(rate), 0, 0, axis=-1) for rate in rates]
 
 
-def _diagonal(ax: Axes, models: list[list[PlottedCurve]], label: str) -> None:
+def _diagonal(ax: Axes, models: list[list[PlottedCurve]], label: str, top: float = 1) -> None:
     """Draws y = x, with enough points to bend on a log scale, and none that would widen it."""
-    least = min(c.x.min(where=c.x > 0, initial=0.01) for curves in models for c in curves)
-    points = np.r_[0, np.geomspace(least, 1, 200)]
+    least = min(c.x.min(where=c.x > 0, initial=top / 100) for curves in models for c in curves)
+    points = np.r_[0, np.geomspace(least, top, 200)]
     ax.plot(points, points, label=label, **_GUIDE)
 
 

@@ -124,3 +124,11 @@ def test_names_of_slices_and_labels():
         jaxauc.plot.roc(S)
     with pytest.raises(TypeError, match=r"exact\(labels, scores\)"):
         jaxauc.plot.roc(Y, S)
+
+
+def test_quantile_calibration_fills_the_axes():
+    scores = np.repeat([0.01, 0.03], 100)
+    x = jaxauc.exact(np.arange(200) >= 196, scores)
+    ax = jaxauc.plot.calibration(x, num_bins=2, strategy="quantile")
+    close(ax.lines[0].get_xydata(), [[0.01, 0], [0.03, 0.04]])
+    close([ax.get_xlim(), ax.get_ylim()], [[0, 0.044]] * 2, 1e-3)

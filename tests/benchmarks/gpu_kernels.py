@@ -119,14 +119,12 @@ def main():
     assert update("`update`, weights", jaxauc.update, state, ROWS, ROWS, ROWS)[0] <= most
     assert "reduce-precision(" in update("`update`, bfloat16", narrow, state, ROWS, ROWS)[1]
     many = np.zeros((32, 1000), np.float32)
-    update(
-        "`update`, 1,000 labels, weights",
-        jaxauc.update,
-        jaxauc.init(num_labels=1000),
-        many,
-        many,
-        many,
-    )
+    peer = keras.metrics.AUC(multi_label=True, num_labels=1000)
+    variables, batch = [variable.value for variable in peer.variables], (many,) * 3
+    most, _ = report("Keras's, 1,000 labels", peer.stateless_update_state, variables, *batch)
+    wide = jaxauc.init(num_labels=1000)
+    assert update("`update`, 1,000 labels", jaxauc.update, wide, many, many)[0] <= most
+    update("`update`, 1,000 labels, weights", jaxauc.update, wide, *batch)
     _, text = update(
         "`log_loss.update`", jaxauc.log_loss.update, jaxauc.log_loss.init(), ROWS, ROWS, ROWS
     )

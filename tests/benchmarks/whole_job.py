@@ -102,7 +102,9 @@ def with_torcheval(num_labels):
             recall.update(scores, labels)
             for area in areas:
                 area.update(scores.t(), labels.t())
-        return *(area.compute().numpy() for area in areas), np.array(recall.compute()[0])
+        return *(area.compute().numpy() for area in areas), torch.as_tensor(
+            recall.compute()[0]
+        ).numpy()
 
     return job
 

@@ -34,8 +34,8 @@ def curves_on(ax: Axes) -> list[Line2D]:
     return [line for line in ax.lines if line in CAPTIONS]
 
 
-def square_axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
-    """Axes over [0, 1]. They set no limits and no equal units, which a log scale would break."""
+def square_axes(ax: Axes | None, xlabel: str, ylabel: str, top: float = 1) -> Axes:
+    """Axes over [0, top]. They set no limits and no equal units, which a log scale would break."""
     if ax is None:
         # Importing pyplot picks a backend, which a caller with its own axes may not want.
         from matplotlib import pyplot
@@ -43,7 +43,7 @@ def square_axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
         _, ax = pyplot.subplots(figsize=(_INCHES, _INCHES), layout="compressed")
         ax.set_gid(_OWN_AXES)
     ax.set(xlabel=xlabel, ylabel=ylabel, box_aspect=1, xmargin=0.01, ymargin=0.01)
-    ax.update_datalim([(0, 0), (1, 1)])
+    ax.update_datalim([(0, 0), (top, top)])
     return ax
 
 

@@ -87,8 +87,8 @@ def add_sparse(store: Limbs, addend: Addend) -> Limbs:
     amounts = jnp.concatenate([amounts.ravel().astype(jnp.float32) for _, amounts in pairs])
 
     # A label's limbs keep their roles, since most of its slots are not visited.
-    front_total, back_total = (jnp.abs(Layout.total(limb)).ravel() for limb in store)
-    is_small = _at(front_total >= back_total, places // shape[2])
+    totals = places - places % shape[2] + (shape[2] - 1)
+    is_small = jnp.abs(_at(front, totals)) >= jnp.abs(_at(back, totals))
     old = jnp.stack([_at(front, places), _at(back, places), is_small.astype(jnp.float32)])
     # XLA copies an array unless it can see that every read of it comes before the next write.
     front, back, old = lax.optimization_barrier((front, back, old))
@@ -98,7 +98,7 @@ def add_sparse(store: Limbs, addend: Addend) -> Limbs:
     gain = tuple(_at(limb, group) for limb in histogram(Entries((group,), amounts), len(places)))
     new_front, new_back = _swap_unless(is_small, limbs.add((old_front, old_back), gain))
     # The front limb of a large total counts the rows since the last carry, and this is no carry.
-    awaits_carry = ~is_small & (places % shape[2] == shape[2] - 1)
+    awaits_carry = ~is_small & (places == totals)
     front = _put(front, places, jnp.where(awaits_carry, old_front + gain[0], new_front))
     back = _put(back, places, jnp.where(awaits_carry, old_back, new_back))
     return front.reshape(shape), back.reshape(shape)
