@@ -218,7 +218,7 @@ def test_a_state_tree_of_release_0_3_moves_under_the_metrics_name():
     saved = {f"array_{i}": x for i, x in enumerate(jax.tree.leaves(state))}
     model, metric = identity_model((1,)), jaxauc.keras.AUC(9, name="auc")
     model.compile("sgd", "mse", metrics=[metric])
-    model.evaluate(np.zeros((2, 1)), np.arange(2), verbose=0)
+    model.evaluate(np.float32([[0], [0]]), np.float32([0, 1]), verbose=0)
     model.set_state_tree({"metrics_variables": {"auc": saved}})
     same(metric.state, state)
 
@@ -236,7 +236,7 @@ def test_a_grouped_buffer_is_a_reader_that_can_be_saved():
 def test_callbacks_know_which_way_is_better(reader, worse):
     model = identity_model((1,))
     model.compile("sgd", "mse", metrics=[jaxauc.keras.AUC(9, name="figure", reader=reader)])
-    model.evaluate(np.zeros((2, 1)), np.arange(2), verbose=0)
+    model.evaluate(np.float32([[0], [0]]), np.float32([0, 1]), verbose=0)
     stop, model.stop_training = keras.callbacks.EarlyStopping("figure"), False
     stop.set_model(model)
     for epoch, value in enumerate([0.5, worse]):
