@@ -1,14 +1,15 @@
 """Adds a batch to a state or a buffer. For a state, `_add_chunk` picks the way."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxauc._src.exact import buffer as buffers
-from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.exact.buffer import Buffer, BufferSpec
 from jaxauc._src.inputs import chunks, shapes
 from jaxauc._src.inputs.batch import validate
 from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
@@ -22,7 +23,7 @@ from jaxauc._src.state import state as states
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.spec import Spec
-from jaxauc._src.state.state import State, Stream, repack, require_stream, unpack
+from jaxauc._src.state.state import State, Stream, repack, unpack
 
 # Visiting the slot of one entry takes about as long as passing over this many slots.
 _SLOTS_PER_VISIT = 10
@@ -70,22 +71,22 @@ def update(
       >>> print(jaxauc.compute(state))
       0.75
     """
-    require_stream(state)
+    # The state is checked first, so that arguments in the wrong order are named as such.
+    spec = buffers.unpack(state)[0] if isinstance(state, Buffer) else unpack(state).spec
     inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
-    if isinstance(state, Buffer):
-        add, sharding = buffers.append_batch, buffers.sharding_of
-        task, least = buffers.unpack(state)[0].task, 0
+    add: Callable[..., Any]
+    if isinstance(spec, BufferSpec):
+        add, sharding, least = buffers.append_batch, buffers.sharding_of, 0
     elif groups is None:
-        add, sharding, spec = _add_batch, states.sharding_of, unpack(state).spec
-        task, least = spec.task, _least_chunk(spec, inputs)
+        add, sharding, least = _add_batch, states.sharding_of, _least_chunk(spec, inputs)
     else:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
     # Under `jit` even the copy of a concrete state is traced, and the batch stays whole.
     if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(state)):
-        for chunk in chunks.on_host(shapes.align(task, inputs), max(chunks.HOST_CHUNK, least)):
+        for chunk in chunks.on_host(shapes.align(spec.task, inputs), max(chunks.HOST_CHUNK, least)):
             copy = compiled_once(add, sharding, donate=True)(copy, chunk)
         return copy
     return compiled_once(add, sharding)(state, inputs, axis_name=axis_name)
