@@ -10,7 +10,7 @@ from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.numerics.dispatch import is_traced, snapshot
 from jaxauc._src.state.init import name_for
 
 extras.require("clu", extra="clu")
@@ -109,7 +109,7 @@ class _AUC(metrics.Metric, struct.PyTreeNode):
         batch = cls._keywords.find(cls._recipe, model_output)
         metric = cls(cls._recipe.update(cls._recipe.empty(), **batch))
         if is_traced(metric):
-            object.__setattr__(metric, "_batch", batch)
+            object.__setattr__(metric, "_batch", snapshot(batch))
         return metric
 
     @classmethod

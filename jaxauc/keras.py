@@ -14,6 +14,7 @@ from jaxauc._src.adapting import Reader, Recipe, reader_of
 from jaxauc._src.inputs.conversion import for_device
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.readers.areas import Area
 from jaxauc._src.state.init import name_for
 
@@ -266,7 +267,8 @@ def _times_label_weights(weights: ArrayLike | None, of_labels: Any, scores: Arra
             f"label_weights needs a weight for each entry of the last axis; got {len(of_labels)} "
             f"for scores {scores.shape}."
         )
-    of_rows = jnp.asarray(1 if weights is None else for_device("weights", weights), jnp.float32)
+    given = 1 if weights is None else snapshot(for_device("weights", weights))
+    of_rows = jnp.asarray(given, jnp.float32)
     of_rows = of_rows.reshape(of_rows.shape + (1,) * (scores.ndim - of_rows.ndim))
     return of_rows * np.float32(of_labels).reshape((1,) * (scores.ndim - 1) + (-1,))
 

@@ -10,6 +10,7 @@ from jaxauc._src import extras
 from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.state.init import name_for
 
 extras.require("flax", extra="nnx")
@@ -113,6 +114,7 @@ class AUC(nnx.Metric):
 
         A metric on the default grid also takes a state of format v1, and then stays on that grid.
         """
+        state = snapshot(state)
         if (recipe := self._recipe.for_state(state)) != self._recipe:
             self._recipe = recipe
             self._hold(state)

@@ -15,6 +15,7 @@ from jaxauc._src.grids.fixed import FixedGrid
 from jaxauc._src.inputs.conversion import for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats
@@ -109,11 +110,11 @@ class Recipe:
         labels, scores = for_device("labels", labels), for_device("scores", scores)
         task = self.task
         if task.kind == "classes" and not task.soft and labels.shape == scores.shape != ():
-            labels = _class_numbers(labels)
+            labels = _class_numbers(snapshot(labels))
         if from_logits and task.kind == "classes":
-            scores = _squashed(scores, jax.nn.softmax)
+            scores = _squashed(snapshot(scores), jax.nn.softmax)
         elif from_logits and self.fixed_grid is not None:
-            scores = _squashed(scores, jax.nn.sigmoid)
+            scores = _squashed(snapshot(scores), jax.nn.sigmoid)
         return updating.update(state, labels, scores, axis_name=axis_name, **beside)
 
 

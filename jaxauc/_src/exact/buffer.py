@@ -59,7 +59,7 @@ class Buffer(NamedTuple):
     def __add__(self, other: Any) -> "Buffer":
         """The same as `merge`. Adding 0 changes nothing, so that `sum` works."""
         if isinstance(other, int) and other == 0:
-            return self
+            return dispatch.snapshot(self)
         if not isinstance(other, Buffer):
             raise TypeError(f"A buffer merges only with buffers; got {type(other).__name__}.")
         return join(self, other)

@@ -4,6 +4,7 @@ NumPy sorts many times as fast as XLA's CPU backend, needs no compilation for ea
 keeps float64 and int64 whether or not x64 is on.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -45,7 +46,16 @@ def spans_hosts(x: object) -> bool:
 
 def to_device(tree: Any) -> Any:
     """Turns NumPy values into JAX arrays."""
-    return tree if is_traced(tree) else jax.device_put(tree)
+    return tree if is_traced(tree) else jax.device_put(snapshot(tree))
+
+
+def snapshot(tree: Any) -> Any:
+    """Copies every leaf but JAX arrays, which are immutable, so that its owner may overwrite it.
+
+    JAX runs a call some time after it returns, and may use a NumPy array without copying it. If a
+    data loader refilled that array in the meantime, the call would count the wrong rows.
+    """
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else copy.deepcopy(x), tree)
 
 
 def compiled(
@@ -56,7 +66,8 @@ def compiled(
     No gradient flows through it. On a mesh with Explicit axes, where a scatter or a sort of a
     sharded array would raise, the compiler chooses the sharding inside. The result there is
     replicated, or sharded as `out_spec` says when it is given the same arguments. With `donate`,
-    the result takes over the memory of the first argument.
+    the result takes over the memory of the first argument. NumPy arguments are copied, for the
+    reason that `snapshot` gives.
     """
     parameters = inspect.signature(function).parameters.values()
     static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -73,7 +84,8 @@ def compiled(
             automatic = jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=spec)
             return automatic(*arguments)
 
-    return cast(Function, jax.jit(traced, static_argnames=static, donate_argnums=(0,) * donate))
+    jitted = jax.jit(traced, static_argnames=static, donate_argnums=(0,) * donate)
+    return cast(Function, lambda *arguments, **options: jitted(*snapshot(arguments), **options))
 
 
 # This keeps one compiled form of each function, however many places ask for it.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.state import formats
 from jaxauc._src.state.state import State, unpack
 
@@ -42,7 +43,7 @@ def from_checkpoint(tree: Any) -> Any:
         )
     _, name, arrays = found[0]
     # NNX stores each array as {"value": array}.
-    arrays = jax.tree.map(_unboxed, arrays, is_leaf=_is_boxed)
+    arrays = snapshot(jax.tree.map(_unboxed, arrays, is_leaf=_is_boxed))
     return (_reopen_buffer if buffers.spec_of(name) else _reopen_state)(name, arrays)
 
 

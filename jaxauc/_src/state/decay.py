@@ -8,6 +8,7 @@ from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.causes import Cause, least_mass
 from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.auc import Counts
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout
@@ -41,7 +42,7 @@ def decay(state: State, factor: ArrayLike) -> State:
     """
     if isinstance(state, Buffer):
         raise TypeError("A buffer cannot decay. To forget old rows, use `init(window=...)`.")
-    return _decay(require_state(state), jax.device_put(options.fraction("factor", factor)))
+    return _decay(require_state(state), to_device(options.fraction("factor", factor)))
 
 
 @compiled_on_states

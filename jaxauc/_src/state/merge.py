@@ -1,13 +1,11 @@
 """Combines states or buffers, and empties them."""
 
-import functools
-import operator
-
 import jax
 import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.state.state import Stream, require_state, require_stream, sum_stacked
 
 
@@ -34,7 +32,7 @@ def merge(*states: Stream, axis: int | None = None) -> Stream:
         states = tuple(_unstacked(state, axis) for state in states)
     require_stream(states[0], stacked=axis is not None)
     # States are added pair by pair, so that any number of them needs one compilation.
-    return functools.reduce(operator.add, states)
+    return sum(states[1:], snapshot(states[0]))
 
 
 def _unstacked(stack: Stream, axis: int) -> Stream:
@@ -58,7 +56,7 @@ def reset(state: Stream) -> Stream:
       0.0
     """
     require_stream(state, stacked=True)
-    return _zeros_like(state)
+    return _zeros_like(snapshot(state))
 
 
 @jax.jit

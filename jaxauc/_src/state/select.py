@@ -70,7 +70,7 @@ def pool(x: X) -> X:
       [1. 1.] 0.75
     """
     if task_of(x).num_slices is None:
-        return x
+        return dispatch.snapshot(x)
     return (_pooled if dispatch.is_on_host(x) else dispatch.compiled_once(_pooled))(x)
 
 
@@ -105,7 +105,8 @@ def _of_exact(x: Any, label: Array | None, slice_: None = None) -> Any:
 def _of_buffer(x: Buffer, label: Array, slice_: None) -> Buffer:
     spec, arrays = buffers.unpack(x)
     columns = {field: _take(arrays[field], label, 1) for field in ("scores", "weights")}
-    return Buffer({dataclasses.replace(spec, task=Task()).name: arrays | columns})
+    name = dataclasses.replace(spec, task=Task()).name
+    return Buffer({name: dispatch.snapshot(arrays | columns)})
 
 
 def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.numerics import limbs
-from jaxauc._src.numerics.dispatch import Function, compiled
+from jaxauc._src.numerics.dispatch import Function, compiled, snapshot
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
@@ -29,7 +29,9 @@ class State(NamedTuple):
 
     def __add__(self, other: Any) -> "State":
         """The same as `merge`. Adding 0 changes nothing, so that `sum` works."""
-        return self if isinstance(other, int) and other == 0 else _add(self, require_state(other))
+        if isinstance(other, int) and other == 0:
+            return snapshot(self)
+        return _add(self, require_state(other))
 
     def __radd__(self, other: Any) -> "State":
         return self + other

@@ -15,7 +15,7 @@ from jaxauc._src.inputs.batch import validate
 from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
 from jaxauc._src.numerics import collectives
 from jaxauc._src.numerics.backends import ArrayLike, is_static
-from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced
+from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced, snapshot
 from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import loss
@@ -85,7 +85,7 @@ def update(
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
     # Under `jit` even the copy of a concrete state is traced, and the batch stays whole.
-    if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(state)):
+    if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(snapshot(state))):
         for chunk in chunks.on_host(shapes.align(spec.task, inputs), max(chunks.HOST_CHUNK, least)):
             copy = compiled_once(add, sharding, donate=True)(copy, chunk)
         return copy
