@@ -1,4 +1,8 @@
+import functools
 import json
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -110,3 +114,26 @@ def test_what_has_no_summary():
         jax.jit(jaxauc.summary)(jaxauc.init())
     with pytest.raises(ValueError, match="Expected an AUC state"):
         jaxauc.summary(jaxauc.log_loss.init())
+
+
+def test_threads_leave_no_warning_switched_off():
+    """Two threads overlap in `summary`, and the first to enter is the first to leave."""
+    state = jaxauc.update(jaxauc.init(num_thresholds=3), [0, 1], [0.1, 0.9])
+    entered, may_leave = ([threading.Event(), threading.Event()] for _ in range(2))
+
+    def wait(number, _):
+        entered[number].set()
+        return may_leave[number].wait(60)
+
+    filters, calls = list(warnings.filters), []
+    with ThreadPoolExecutor(2) as pool:
+        for number in 0, 1:
+            readers = {"wait": functools.partial(wait, number)}
+            calls.append(pool.submit(jaxauc.summary, state, readers=readers))
+            assert entered[number].wait(60)
+        with pytest.warns(jaxauc.NaNWarning):
+            jaxauc.roc_auc_score([0, 0], [0.1, 0.2])
+        for event, call in zip(may_leave, calls, strict=True):
+            event.set()
+            assert call.result()["wait"] == [1]
+    assert warnings.filters == filters

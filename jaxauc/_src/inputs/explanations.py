@@ -1,7 +1,9 @@
 """What to tell the user when a result is NaN."""
 
 import contextlib
-import inspect
+import contextvars
+import os
+import pathlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -15,6 +17,9 @@ from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 
 Result = TypeVar("Result")
+
+_PACKAGE = f"{pathlib.Path(__file__).parents[2]}{os.sep}"
+_SILENCED = contextvars.ContextVar[tuple[type[Warning], ...]]("silenced", default=())
 
 
 class NaNWarning(UserWarning):
@@ -100,10 +105,8 @@ def _left_out(task: Task, absent: Array) -> str:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Issues a warning that points at the first caller outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxauc."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    if not is_silenced(category):
+        warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
 
 
 def holds_nan(result: object) -> bool:
@@ -119,10 +122,19 @@ def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
     return result
 
 
+def is_silenced(category: type[Warning]) -> bool:
+    return category in _SILENCED.get()
+
+
 @contextlib.contextmanager
 def silenced(*categories: type[Warning]) -> Iterator[None]:
-    """Hides warnings from calls that would only repeat what another call has said."""
-    with warnings.catch_warnings():
-        for category in categories:
-            warnings.simplefilter("ignore", category)
+    """Hides warnings from calls that would only repeat what another call has said.
+
+    It affects only this thread. `warnings.catch_warnings` changes the filters of the whole process,
+    and threads that overlap in it leave a filter behind for good.
+    """
+    token = _SILENCED.set((*_SILENCED.get(), *categories))
+    try:
         yield
+    finally:
+        _SILENCED.reset(token)
