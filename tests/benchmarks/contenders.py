@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from timing import carrying, installed
+from whole_job import to_torch
 
 import jaxauc
 
@@ -75,13 +76,6 @@ def keras_peer(batch, interface="donated", classes=None, **options):
     import keras
 
     return {"Keras": keras_metric(keras.metrics.AUC(**options), batch, interface, classes)}
-
-
-def to_torch(*arrays):
-    import torch
-
-    on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
-    return [torch.as_tensor(array, device="cuda" if on_gpu else "cpu") for array in arrays]
 
 
 def other_streaming_peers(batch):

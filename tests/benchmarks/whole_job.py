@@ -61,8 +61,18 @@ def with_sklearn(num_labels):
     return job
 
 
-def with_torchmetrics(num_labels):
+def torch_device():
+    """Where a user would evaluate: on the GPU if the benchmark was told to use one."""
+    return "cuda" if "cuda" in os.environ.get("JAX_PLATFORMS", "") else "cpu"
+
+
+def to_torch(*arrays):
     import torch
+
+    return [torch.as_tensor(array, device=torch_device()) for array in arrays]
+
+
+def with_torchmetrics(num_labels):
     import torchmetrics
 
     task = {"task": "multilabel" if num_labels > 1 else "binary", "num_labels": num_labels}
@@ -77,11 +87,11 @@ def with_torchmetrics(num_labels):
                     min_precision=MIN_PRECISION, **options
                 ),
             }
-        )
+        ).to(torch_device())
         for labels, scores in batches:
-            metrics.update(torch.from_numpy(scores), torch.from_numpy(labels))
+            metrics.update(*to_torch(scores, labels))
         found = metrics.compute()
-        return found["auc"].numpy(), found["mean_precision"].numpy(), found["recall"][0].numpy()
+        return [x.cpu() for x in (found["auc"], found["mean_precision"], found["recall"][0])]
 
     return job
 
@@ -97,14 +107,14 @@ def with_torcheval(num_labels):
             recall = metrics.MultilabelRecallAtFixedPrecision(
                 num_labels=num_labels, min_precision=MIN_PRECISION
             )
+        for metric in *areas, recall:
+            metric.to(torch_device())
         for batch in batches:
-            labels, scores = map(torch.from_numpy, batch)
+            labels, scores = to_torch(*batch)
             recall.update(scores, labels)
             for area in areas:
                 area.update(scores.t(), labels.t())
-        return *(area.compute().numpy() for area in areas), torch.as_tensor(
-            recall.compute()[0]
-        ).numpy()
+        return *(area.compute().cpu() for area in areas), torch.as_tensor(recall.compute()[0]).cpu()
 
     return job
 
@@ -145,7 +155,7 @@ def run_here(name, num_rows, num_labels):
     job = CONTENDERS[name][1](num_labels)
     batches = list(batches_of(num_rows, num_labels))
     before, start = resident_bytes("VmRSS"), time.perf_counter()
-    figures = [float(np.mean(np.asarray(x))) for x in job(batches)]
+    figures = [float(np.asarray(x).mean()) for x in job(batches)]
     print(json.dumps([time.perf_counter() - start, resident_bytes("VmHWM") - before, figures]))
 
 
