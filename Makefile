@@ -1,53 +1,66 @@
-PYTHON ?= python3
-VENV ?= .venv
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 CUDA ?= cuda13
-PYTEST = $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST = -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: example test test-all lint docs benchmark figures gpu gpu-kernels
+.PHONY: example test test-slow test-all test-nnx lint docs benchmark figures gpu gpu-kernels
 
-example: $(VENV)/has-examples
-	$(VENV)/bin/python examples/train.py
+example: .venv/has-examples
+	.venv/bin/python examples/train.py
 
-test: $(VENV)/has-test
-	$(PYTEST) -m "not slow"
+test: .venv/has-test
+	.venv/bin/python $(PYTEST) -m "not slow"
 
-# This adds the examples, the simulations and the largest inputs.
-test-all: $(VENV)/has-test
-	$(PYTEST)
+# The examples, the simulations and the largest inputs.
+test-slow: .venv/has-test
+	.venv/bin/python $(PYTEST) -m slow
 
-lint: $(VENV)/has-test $(VENV)/has-lint
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy
+test-all: test test-slow
 
-docs: $(VENV)/has-docs
-	$(VENV)/bin/mkdocs build
+# NNX does not import on the newest JAX, so `make test` skips these.
+test-nnx: .venv-nnx/has-test,nnx
+	.venv-nnx/bin/python -c "import jaxauc.nnx"
+	.venv-nnx/bin/python $(PYTEST) -k nnx
 
-benchmark: $(VENV)/has-benchmark
-	$(VENV)/bin/python tests/benchmarks/speed.py
+lint: .venv/has-test .venv/has-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
 
-figures: $(VENV)/has-benchmark
-	$(VENV)/bin/python tests/benchmarks/accuracy.py
-	$(VENV)/bin/python examples/plot_curves.py docs/curves.png
+docs: .venv/has-docs
+	.venv/bin/properdocs build
+
+benchmark: .venv-benchmark/has-benchmark
+	.venv-benchmark/bin/python tests/benchmarks/speed.py $(SECTIONS)
+
+figures: .venv-benchmark/has-benchmark
+	.venv-benchmark/bin/python tests/benchmarks/accuracy.py
+	.venv-benchmark/bin/python examples/plot_curves.py docs/curves.png
 
 # The tests, one at a time, and then the benchmark. Both fail at once if JAX finds no GPU.
 gpu: export JAX_PLATFORMS = cuda,cpu
 gpu: export JAXAUC_OPTIMIZE = 1
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
-gpu: $(VENV)/has-test $(VENV)/has-benchmark
-	$(VENV)/bin/python -m pip install --quiet "jax[$(CUDA)]"
-	$(VENV)/bin/python -m pytest; tests=$$?; $(VENV)/bin/python tests/benchmarks/speed.py && exit $$tests
+gpu: .venv-gpu/has-test,benchmark
+	.venv-gpu/bin/python -m pip install --quiet "jax[$(CUDA)]"
+	.venv-gpu/bin/python -m pytest; tests=$$?; .venv-gpu/bin/python tests/benchmarks/speed.py && exit $$tests
 
-# It needs a CUDA 13 toolkit but no GPU. The plugin gets an environment of its own.
-gpu-kernels:
-	$(MAKE) .venv-cuda/has-keras VENV=.venv-cuda
+# It needs a CUDA 13 toolkit but no GPU.
+gpu-kernels: .venv-cuda/has-keras
 	.venv-cuda/bin/python -m pip install --quiet "jax[cuda13-local]"
 	.venv-cuda/bin/python tests/benchmarks/gpu_kernels.py
 
-$(VENV)/bin/python:
-	$(PYTHON) -m venv $(VENV)
+# Each folder above is a virtual environment of its own, so that no target changes the versions that
+# another one runs on. It is made again when `.python-version` changes.
+.PRECIOUS: %/pyvenv.cfg
+%/pyvenv.cfg: .python-version
+	@$(PYTHON) -c "" 2>/dev/null || { echo "jaxauc's make targets need Python $(VERSION), and '$(PYTHON)' \
+	does not run. Install it, as with 'uv python install $(VERSION)' or 'pyenv install $(VERSION)', \
+	or give its path: make PYTHON=/path/to/python$(VERSION)" >&2; exit 1; }
+	$(PYTHON) -m venv --clear $*
 
-# Installs the package with one extra.
-$(VENV)/has-%: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"
+# The file ENVIRONMENT/has-EXTRAS records that the package is installed there with those extras.
+.SECONDEXPANSION:
+has-%: pyproject.toml $$(@D)/pyvenv.cfg
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(*F)]"
 	touch $@

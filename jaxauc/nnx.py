@@ -15,7 +15,14 @@ from jaxauc._src.state.init import name_for
 
 extras.require("flax", extra="nnx")
 
-from flax import nnx  # noqa: E402
+try:
+    from flax import nnx
+except ImportError as error:
+    raise ImportError(
+        f"Flax's NNX does not import on JAX {jax.__version__}: {error}. Flax 0.12.12 works with "
+        "JAX 0.12.1, and the extra jaxauc[nnx] installs that pair: in a clone, "
+        '`pip install ".[nnx]"`.'
+    ) from error
 
 __all__ = ["AUC"]
 

@@ -8,7 +8,7 @@ and the legend sums them up.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from jaxauc._src.plots.legends import CAPTIONS, add_legend, curves_on, square_ax
 
 __all__ = ["calibration", "det", "pr", "roc"]
 
-Parameters = ParamSpec("Parameters")
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 1}
 # This is the normal distribution, as a table from which to interpolate either way.
 _DEVIATES = np.linspace(-6, 6, 2401)
@@ -36,7 +35,7 @@ _RATES = np.array([math.erfc(-z / math.sqrt(2)) / 2 for z in _DEVIATES])
 _DET_TICKS = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95
 
 
-def _of_models(plot: Callable[Parameters, Axes]) -> Callable[Parameters, Axes]:
+def _of_models[**Parameters](plot: Callable[Parameters, Axes]) -> Callable[Parameters, Axes]:
     """Wraps a plot, so that arrays in place of a model get advice on what to call."""
 
     @functools.wraps(plot)

@@ -23,7 +23,7 @@ jax.config.update("jax_compilation_cache_dir", str(pathlib.Path(__file__).parent
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 # Nearly all the time goes to compiling. XLA still rewrites each program as it does for users, and
-# only the machine code is rough. `.ci/run` also tests with none of this.
+# only the machine code is rough. `.ci/run` runs the slow tests with none of this.
 if not os.environ.get("JAXAUC_OPTIMIZE"):
     jax.config.update("jax_traceback_in_locations_limit", 0)
     os.environ["XLA_FLAGS"] = " ".join(
@@ -32,7 +32,6 @@ if not os.environ.get("JAXAUC_OPTIMIZE"):
             "--xla_backend_optimization_level=0",
             "--xla_llvm_disable_expensive_passes=true",
             "--xla_cpu_parallel_codegen_split_count=1",
-            "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
         ]
     )
 

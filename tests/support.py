@@ -1,7 +1,7 @@
 """Oracles and inputs that the tests share."""
 
 import contextlib
-import importlib
+import os
 from unittest import mock
 
 import chex
@@ -43,10 +43,9 @@ exact_sources = pytest.mark.parametrize("source", [buffered, jaxauc.exact, trace
 
 
 def import_nnx():
-    """Flax's NNX lags behind the newest JAX. On the oldest, it has to import."""
-    if jax.__version_info__ >= (0, 12):
-        return pytest.importorskip("flax.nnx", exc_type=ImportError)
-    return importlib.import_module("flax.nnx")
+    """Flax's NNX, or a skip on a JAX that it does not support."""
+    assert "nnx" in os.environ["PYTEST_CURRENT_TEST"], "`make test-nnx` selects tests by their name"
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 @contextlib.contextmanager

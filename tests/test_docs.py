@@ -26,7 +26,11 @@ def blocks(page):
     return BLOCK.findall(page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def name_of(page):
+    return page.name + "-nnx" * any("nnx" in code for code in blocks(page))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name_of)
 def test_page(page, tmp_path, monkeypatch):
     """A page's blocks share one namespace. The comment after each print is its output."""
     monkeypatch.chdir(tmp_path)
@@ -66,16 +70,13 @@ def test_the_reference_covers_every_public_name():
     assert set(listed) == {*jaxauc.__all__, "plot", "nnx", "clu", "keras"}
 
 
-def public_callables():
-    for name in "", ".log_loss", ".plot", ".clu", ".keras":
-        module = importlib.import_module(f"jaxauc{name}")
-        members = (getattr(module, member) for member in module.__all__)
-        yield from (x for x in members if inspect.isfunction(x) or x is jaxauc.keras.AUC)
-    yield import_nnx() and jaxauc.nnx.AUC
-
-
-def test_every_public_function_documents_its_arguments_and_result():
-    for function in public_callables():
+@pytest.mark.parametrize("suffix", ["", ".log_loss", ".plot", ".clu", ".keras", ".nnx"])
+def test_every_public_function_documents_its_arguments_and_result(suffix):
+    if suffix == ".nnx":
+        import_nnx()
+    module = importlib.import_module(f"jaxauc{suffix}")
+    members = [getattr(module, name) for name in module.__all__]
+    for function in (x for x in members if inspect.isfunction(x) or x.__name__ == "AUC"):
         signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
         text = function.__doc__
         for name in set(signature.parameters) - {"self"}:

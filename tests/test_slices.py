@@ -41,7 +41,7 @@ def test_select_and_pool_give_the_state_of_those_rows(weights):
     one = streamed(LABELS[:, 1], SCORES[:, 1], weights, mask=SLICES == 2, resolution="low")
     same(jaxauc.select(state, label=1, slice=2), one)
     same(jaxauc.select(jaxauc.select(state, label=1), slice=2), one)
-    assert jaxauc.pool(one) is one
+    same(jaxauc.pool(one), one)
 
 
 @pytest.mark.parametrize("average", ["macro", "weighted", "micro", None])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.init import empty_stream
 from jaxauc._src.state.state import State
 
-Reader: TypeAlias = Callable[[Any], Any]
+type Reader = Callable[[Any], Any]
 
 
 def reader_of(

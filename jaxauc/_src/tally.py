@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
@@ -12,7 +12,7 @@ from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.scans import sum_before
 
 # This is an array with an entry for each cell, or one number that stands for every cell.
-PerCell: TypeAlias = Array | float
+type PerCell = Array | float
 
 
 @dataclasses.dataclass

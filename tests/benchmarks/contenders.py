@@ -45,9 +45,7 @@ def stepping(update, state, batch, interface="donated"):
         mesh = jax.make_mesh((jax.device_count(),), ("data",), (jax.sharding.AxisType.Auto,))
         state = jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
         batch = jax.device_put(batch, jax.NamedSharding(mesh, jax.P("data")))
-        step = carrying(jax.jit(update, donate_argnums=0), state, *batch)
-        # On JAX 0.10, a long queue of steps with collectives can deadlock simulated CPU devices.
-        return lambda: jax.block_until_ready(step())
+        return carrying(jax.jit(update, donate_argnums=0), state, *batch)
     if interface != "eager":
         update = jax.jit(update, donate_argnums=() if interface == "undonated" else 0)
     return carrying(update, state, *jax.device_put(batch))

@@ -15,7 +15,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ VERSION = "v1"
 MAX_BUFFER_BYTES = 2**33
 BASE = 2**30
 
-Arrays: TypeAlias = dict[str, jax.Array]
+type Arrays = dict[str, jax.Array]
 
 
 class Buffer(NamedTuple):

@@ -7,7 +7,7 @@ import abc
 import dataclasses
 import functools
 import itertools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from jaxauc._src.numerics.loops import repeat
 
 INFINITY, HALF = 255 << 23, 126 << 23  # The ordinals of +inf and 1/2.
 # These are ascending scores. Between each two stands log2 of the bins that an octave gets there.
-Runs: TypeAlias = tuple[float, ...]
+type Runs = tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)

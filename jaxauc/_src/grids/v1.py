@@ -6,7 +6,7 @@ ceiling on each part, so the same division reads it, one level deep.
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from jaxauc._src.numerics.floats import ordinal
 from jaxauc._src.tally import Split, Tally
 
 # The octaves from `2 ** start` to `2 ** stop`, with `2 ** density` bins in each.
-Runs: TypeAlias = tuple[tuple[int, int, int], ...]
+type Runs = tuple[tuple[int, int, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +42,12 @@ class KeyV1(MonotoneKey):
         """How many keys lie between 0 and a positive, and a negative, score of this magnitude."""
 
         def keys(bits: Array, runs: Runs, rising: bool = True) -> Any:
-            spans = (((a + 127) << 23, (b + 127) << 23, 23 - d - self.low_bits) for a, b, d in runs)
-            return sum(
-                abs(bits.clip(a, b) - (a if rising else b)) >> shift for a, b, shift in spans
-            )
+            total: Any = 0
+            for start, stop, density in runs:
+                low, high = (start + 127) << 23, (stop + 127) << 23
+                floats = bits.clip(low, high) - low if rising else high - bits.clip(low, high)
+                total += floats >> (23 - density - self.low_bits)
+            return total
 
         size = bits.view(np.float32)
         steps = keys(bits, self.magnitude) + keys((size - 1).view(np.int32), self.above_one)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from jax import lax
 
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.shapes import count_rows
-
-Carry = TypeVar("Carry")
 
 # Adding this many scores takes several times as long as a call from Python does.
 HOST_CHUNK = 2**16
@@ -50,7 +47,9 @@ def on_host(batch: Inputs, size: int) -> Iterator[Inputs]:
         yield Inputs._make(x if x is None else chunk(x, start) for x in arrays)
 
 
-def fold(step: Callable[[Carry, Inputs], Carry], carry: Carry, batch: Inputs, size: int) -> Carry:
+def fold[Carry](
+    step: Callable[[Carry, Inputs], Carry], carry: Carry, batch: Inputs, size: int
+) -> Carry:
     """Calls `step`, in a compiled loop, on chunks of about `size` scores of traced arrays."""
     batch = _with_fewest_axes(batch)
     shape = batch.scores.shape

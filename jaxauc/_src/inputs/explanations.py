@@ -6,7 +6,6 @@ import os
 import pathlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -15,8 +14,6 @@ from jaxauc._src.inputs.causes import Cause, LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.dispatch import is_traced, to_host
-
-Result = TypeVar("Result")
 
 _PACKAGE = f"{pathlib.Path(__file__).parents[2]}{os.sep}"
 _SILENCED = contextvars.ContextVar[tuple[type[Warning], ...]]("silenced", default=())
@@ -115,7 +112,7 @@ def holds_nan(result: object) -> bool:
     return not is_traced(leaves) and any(np.isnan(leaf).any() for leaf in to_host(leaves))
 
 
-def warn_if_nan(result: Result, cause: Callable[[], str]) -> Result:
+def warn_if_nan[Result](result: Result, cause: Callable[[], str]) -> Result:
     """Gives back the result, with a warning if it has a NaN. Only then is `cause` called."""
     if holds_nan(result):
         warn(f"The result is NaN: {cause()}.", NaNWarning)

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 
-Average: TypeAlias = Literal["macro", "weighted", "micro", None]
-GroupAverage: TypeAlias = Literal["macro", "weighted", "micro", "rows", None]
-Curve: TypeAlias = Literal["ROC", "PR", "PRGAIN"]
-BoundedCurve: TypeAlias = Literal["ROC", "PR"]
-Goal: TypeAlias = Literal["precision", "f1"]
-IntervalMethod: TypeAlias = Literal["logit", "wald"]
-Strategy: TypeAlias = Literal["uniform", "quantile"]
-Resolution: TypeAlias = Literal["high", "medium", "low", "high-v1", "medium-v1", "low-v1"]
-SummationMethod: TypeAlias = Literal[
+type Average = Literal["macro", "weighted", "micro", None]
+type GroupAverage = Literal["macro", "weighted", "micro", "rows", None]
+type Curve = Literal["ROC", "PR", "PRGAIN"]
+type BoundedCurve = Literal["ROC", "PR"]
+type Goal = Literal["precision", "f1"]
+type IntervalMethod = Literal["logit", "wald"]
+type Strategy = Literal["uniform", "quantile"]
+type Resolution = Literal["high", "medium", "low", "high-v1", "medium-v1", "low-v1"]
+type SummationMethod = Literal[
     "careful_interpolation", "interpolation", "trapezoidal", "minoring", "majoring"
 ]
 
@@ -104,7 +104,7 @@ class Task(NamedTuple):
 
 def one_of(name: str, value: Any, literal: Any) -> Any:
     """Returns `value` if it is one of the values of a `Literal` type, and otherwise raises."""
-    choices = get_args(literal)
+    choices = get_args(literal.__value__)
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value

@@ -7,16 +7,16 @@ asking which it has.
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-Array: TypeAlias = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 # This is whatever `np.asarray` takes: arrays, scalars, lists, data frame columns.
-ArrayLike: TypeAlias = Any
+type ArrayLike = Any
 _NUMPY = np.ndarray, np.generic
 
 

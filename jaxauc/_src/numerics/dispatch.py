@@ -8,7 +8,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -17,9 +17,6 @@ from jax.sharding import PartitionSpec
 
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.collectives import meshes
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
 
 def is_traced(tree: object) -> bool:
@@ -58,7 +55,7 @@ def snapshot(tree: Any) -> Any:
     return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else copy.deepcopy(x), tree)
 
 
-def compiled(
+def compiled[Function: Callable[..., Any]](
     function: Function, out_spec: Callable[..., Any] | None = None, *, donate: bool = False
 ) -> Function:
     """Compiles `function`. Positional arguments are traced, and keyword-only ones are static.
@@ -92,7 +89,7 @@ def compiled(
 compiled_once = functools.cache(compiled)
 
 
-def host_first(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+def host_first[Result](function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Calls a function in NumPy if its arguments are concrete, and otherwise as `compiled`."""
     if not is_on_host(arguments):
         if is_traced(arguments):

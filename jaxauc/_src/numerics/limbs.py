@@ -4,8 +4,6 @@ A pair stands for the sum of its limbs. Functions here take the limbs in either 
 the rounded sum first and the remainder second.
 """
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ from jax import lax
 
 from jaxauc._src.numerics.backends import namespace
 
-Limbs: TypeAlias = tuple[jax.Array, jax.Array]
+type Limbs = tuple[jax.Array, jax.Array]
 
 
 def _fast_two_sum(large: jax.Array, small: jax.Array) -> Limbs:

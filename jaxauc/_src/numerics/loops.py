@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jax import lax
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.collectives import manual_axes
 from jaxauc._src.numerics.dispatch import is_on_host, is_traced, to_host
-
-Result = TypeVar("Result")
 
 # `each_in_turn` makes this many calls together, or on an accelerator as many as fill this room.
 _AT_ONCE, _ACCELERATOR_ROOM = 8, 2**26
@@ -73,7 +71,7 @@ def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
     )
 
 
-def if_needed(
+def if_needed[Result](
     is_needed: Array, always_right: Callable[[], Result], shortcut: Callable[[], Result]
 ) -> Result:
     """`shortcut()` if no entry of `is_needed` is true, and otherwise `always_right()`."""

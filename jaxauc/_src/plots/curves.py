@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import matplotlib
@@ -17,10 +17,10 @@ from jaxauc._src.plots import legends
 from jaxauc._src.plots.legends import Caption
 from jaxauc._src.state.sources import Readable, require_readable, sorted_once, task_of
 
-Models: TypeAlias = Readable | Mapping[Any, Readable]
-Names: TypeAlias = Sequence[Any] | None
+type Models = Readable | Mapping[Any, Readable]
+type Names = Sequence[Any] | None
 # This gives the x and the y of a model's points, and its figures by name.
-Measure: TypeAlias = Callable[[Readable], tuple[Any, Any, dict[str, Any]]]
+type Measure = Callable[[Readable], tuple[Any, Any, dict[str, Any]]]
 
 _STYLES: tuple[Any, ...] = "-", "--", "-.", (0, (1, 1))
 

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +15,7 @@ _INCHES = 4.5
 _ROWS = 22
 _OWN_AXES = "jaxauc"
 
-Entry: TypeAlias = tuple[Any, str]
+type Entry = tuple[Any, str]
 
 
 class Caption(NamedTuple):

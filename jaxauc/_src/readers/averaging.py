@@ -1,6 +1,6 @@
 """Turns a value for each label into what a reader returns: an average, or the user's axes."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -13,8 +13,8 @@ from jaxauc._src.readers.crowding import Estimated, Margin
 from jaxauc._src.tally import Source
 
 # This is the name of an average, or a weight for each label.
-Mean: TypeAlias = Average | tuple[float, ...]
-Needs: TypeAlias = Literal["nothing", "positives", "both classes"]
+type Mean = Average | tuple[float, ...]
+type Needs = Literal["nothing", "positives", "both classes"]
 
 
 class Measured(NamedTuple):

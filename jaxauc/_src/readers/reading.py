@@ -6,7 +6,7 @@ have the labels first. Invalid rows, averages and the user's axes are left to th
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,8 +27,7 @@ from jaxauc._src.state.sources import Readable, is_host_result, source_of, task_
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Source, Split
 
-TallyReader: TypeAlias = Callable[..., Estimated]
-Result = TypeVar("Result")
+type TallyReader = Callable[..., Estimated]
 
 # This many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
@@ -118,7 +117,7 @@ def _evaluate(
     return averaging.finish(source, measured, average=average, needs=needs)
 
 
-def _few_at_a_time(measure: Callable[[Source], Result], counts: Counts) -> Result:
+def _few_at_a_time[Result](measure: Callable[[Source], Result], counts: Counts) -> Result:
     """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
 
     def in_blocks_of(slots: int) -> Result:

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.numerics.dispatch import snapshot
-from jaxauc._src.state.state import Stream, require_state, require_stream, sum_stacked
+from jaxauc._src.state.state import State, require_state, require_stream, sum_stacked
 
 
-def merge(*states: Stream, axis: int | None = None) -> Stream:
+def merge[Stream: (State, Buffer)](*states: Stream, axis: int | None = None) -> Stream:
     """Combines states, as from several devices or files. `a + b` and `sum(states)` do the same.
 
     Args:
@@ -35,13 +35,13 @@ def merge(*states: Stream, axis: int | None = None) -> Stream:
     return sum(states[1:], snapshot(states[0]))
 
 
-def _unstacked(stack: Stream, axis: int) -> Stream:
+def _unstacked[Stream: (State, Buffer)](stack: Stream, axis: int) -> Stream:
     if isinstance(stack, Buffer):
         return buffers.join_stacked(stack, axis=axis)
     return sum_stacked(require_state(stack), axis=axis)
 
 
-def reset(state: Stream) -> Stream:
+def reset[Stream: (State, Buffer)](state: Stream) -> Stream:
     """Forgets every row, as at the start of an epoch.
 
     Args:
@@ -60,6 +60,6 @@ def reset(state: Stream) -> Stream:
 
 
 @jax.jit
-def _zeros_like(state: Stream) -> Stream:
+def _zeros_like[Stream: (State, Buffer)](state: Stream) -> Stream:
     # Zeros made from the state keep its sharding, which constant zeros would not.
     return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), state)

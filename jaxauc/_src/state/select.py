@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,11 +21,11 @@ from jaxauc._src.state import store as stores
 from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.state.state import State, unpack
 
-X = TypeVar("X", bound=Readable)
-
 
 @takes_readable
-def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = None) -> X:
+def select[X: Readable](
+    x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = None
+) -> X:
     """Takes out one label, one slice, or one label of one slice, for any reader.
 
     Args:
@@ -54,7 +54,7 @@ def select(x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = No
 
 
 @takes_readable
-def pool(x: X) -> X:
+def pool[X: Readable](x: X) -> X:
     """Joins all the slices of a state into one, for any reader.
 
     Args:

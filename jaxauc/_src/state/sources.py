@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeAlias, TypeVar
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
@@ -12,12 +11,12 @@ from jaxauc._src.numerics import dispatch
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.state.state import State, unpack
 
-Readable: TypeAlias = State | Buffer | Exact
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+type Readable = State | Buffer | Exact
 
 
-def takes_readable(reader: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def takes_readable[**Parameters, Result](
+    reader: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Wraps a reader, so that arrays in place of a state get advice on what to call.
 
     The check must come first, or Python would only complain of the number of arguments.
@@ -33,7 +32,7 @@ def takes_readable(reader: Callable[Parameters, Result]) -> Callable[Parameters,
 
 
 def require_readable(who: str, x: object) -> None:
-    if not isinstance(x, Readable):
+    if not isinstance(x, Readable.__value__):
         raise TypeError(
             f"{who} takes a state, a buffer or the result of `exact`; got {type(x).__name__}. For "
             "two arrays, call `jaxauc.roc_auc_score(labels, scores)` or "

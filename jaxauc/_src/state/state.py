@@ -1,7 +1,8 @@
 """The state's pytree, and how it is made, checked and added up."""
 
 import functools
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.numerics import limbs
-from jaxauc._src.numerics.dispatch import Function, compiled, snapshot
+from jaxauc._src.numerics.dispatch import compiled, snapshot
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
@@ -45,8 +46,6 @@ class State(NamedTuple):
         named = {formats.name_for_pickle(name): store for name, store in self.counts.items()}
         return State, (named,)
 
-
-Stream = TypeVar("Stream", State, Buffer)
 
 # This makes pickles refer to the public name.
 State.__module__ = "jaxauc"
@@ -111,7 +110,7 @@ def sharding_of(*arguments: Any, axis: int | None = None, **options: Any) -> Par
     return PartitionSpec(*(entry for i, entry in enumerate(spec) if i != axis))
 
 
-def compiled_on_states(function: Function) -> Function:
+def compiled_on_states[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles a function from states to a state, whose result keeps their sharding."""
     return compiled(function, out_spec=sharding_of)
 

@@ -23,7 +23,7 @@ from jaxauc._src.state import state as states
 from jaxauc._src.state import store as stores
 from jaxauc._src.state.auc import AucSpec
 from jaxauc._src.state.spec import Spec
-from jaxauc._src.state.state import State, Stream, repack, unpack
+from jaxauc._src.state.state import State, repack, unpack
 
 # Visiting the slot of one entry takes about as long as passing over this many slots.
 _SLOTS_PER_VISIT = 10
@@ -31,7 +31,7 @@ _SLOTS_PER_VISIT = 10
 _FREE_SLOTS = 2**21
 
 
-def update(
+def update[Stream: (State, Buffer)](
     state: Stream,
     labels: ArrayLike,
     scores: ArrayLike,
@@ -93,7 +93,7 @@ def update(
 
 
 @jax.jit
-def _copy(state: Stream) -> Stream:
+def _copy[Stream: (State, Buffer)](state: Stream) -> Stream:
     return jax.tree.map(jnp.copy, state)
 
 

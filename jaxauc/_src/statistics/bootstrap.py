@@ -177,7 +177,7 @@ def _draws_on_host(keys: jax.Array, num_units: Array) -> Iterator[np.ndarray]:
     length = min(max(_BLOCK_SIZE // size, 1), len(keys))
     for start in range(0, len(keys), length):
         turns = np.arange(start, start + length, dtype=np.int32).clip(max=len(keys) - 1)
-        block = _block_of_draws(keys, *jax.device_put((turns, np.int32(num_units))), size)
+        block = _block_of_draws(keys, *jax.device_put((turns, np.int32(int(num_units)))), size)
         yield from jax.device_get(block)[: len(keys) - start]
 
 

@@ -67,7 +67,7 @@ def grouped_auc(
         options.at_most_one(buffer=labels, scores=scores, groups=groups, weights=weights, mask=mask)
         result = dispatch.host_first(_of_buffer, labels, average=average)
         cause = functools.partial(reading.explain, labels, needs_both_classes=False)
-    elif isinstance(labels, Readable) or scores is None or groups is None:
+    elif isinstance(labels, Readable.__value__) or scores is None or groups is None:
         raise TypeError(
             "grouped_auc takes labels, scores and groups, or a buffer from "
             f"`init(capacity=..., grouped=True)`; got {type(labels).__name__} with no groups."

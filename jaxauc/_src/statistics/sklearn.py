@@ -1,7 +1,7 @@
 """One call for two arrays, with the arguments and the meaning of scikit-learn's functions."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -25,9 +25,9 @@ from jaxauc._src.statistics.sklearn_inputs import (
 )
 from jaxauc._src.tally import Tally
 
-SklearnAverage: TypeAlias = Literal["macro", "weighted", "micro", "samples", None]
-MultiClass: TypeAlias = Literal["raise", "ovr", "ovo"]
-Score: TypeAlias = float | np.ndarray | jax.Array
+type SklearnAverage = Literal["macro", "weighted", "micro", "samples", None]
+type MultiClass = Literal["raise", "ovr", "ovo"]
+type Score = float | np.ndarray | jax.Array
 
 
 def roc_auc_score(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,7 +26,7 @@ _FIGURES = "roc_auc", "roc_auc_lower", "roc_auc_upper", "average_precision"
 # A mean over labels has none of these.
 _NOT_AVERAGED = *_COUNTS, "roc_auc_lower", "roc_auc_upper"
 
-Readers: TypeAlias = Mapping[str, Callable[[Any], Any]]
+type Readers = Mapping[str, Callable[[Any], Any]]
 
 
 @takes_readable
