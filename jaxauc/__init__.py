@@ -9,12 +9,13 @@ from jaxauc import log_loss
 from jaxauc._src.exact.buffer import Buffer, Rows, rows
 from jaxauc._src.exact.exact import Exact, exact
 from jaxauc._src.inputs.explanations import CrowdingWarning, NaNWarning
+from jaxauc._src.readers import points as _points
 from jaxauc._src.readers.areas import average_precision, compute, partial_auc
 from jaxauc._src.readers.bounds import bounds
 from jaxauc._src.readers.calibration import Calibration, calibration
 from jaxauc._src.readers.curves import PrCurve, RocCurve, confusion, pr_curve, roc_curve
 from jaxauc._src.readers.intervals import confidence_interval
-from jaxauc._src.readers.operating import equal_error_rate, operating_point
+from jaxauc._src.readers.operating import equal_error_rate, operating_point, precision_at_k
 from jaxauc._src.readers.points import Confusion
 from jaxauc._src.readers.totals import Totals, check, totals
 from jaxauc._src.state.checkpoints import from_checkpoint
@@ -71,6 +72,7 @@ __all__ = [
     "partial_auc",
     "pool",
     "pr_curve",
+    "precision_at_k",
     "reset",
     "roc_auc_score",
     "roc_curve",
@@ -81,7 +83,18 @@ __all__ = [
     "update",
 ]
 
-for _result in Calibration, Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals:
+for _result in (
+    Calibration,
+    Comparison,
+    Confusion,
+    Interval,
+    PrCurve,
+    RocCurve,
+    Rows,
+    Totals,
+    _points.OperatingPoint,
+    _points.TopRows,
+):
     _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 
 

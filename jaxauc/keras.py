@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,10 +13,20 @@ import numpy as np
 import jaxauc
 from jaxauc._src import extras
 from jaxauc._src.adapting import Reader, Recipe, reader_of
-from jaxauc._src.inputs.conversion import for_device
-from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
+from jaxauc._src.inputs.conversion import as_array, for_device
+from jaxauc._src.inputs.explanations import warn
+from jaxauc._src.inputs.options import (
+    Average,
+    Curve,
+    Resolution,
+    SummationMethod,
+    Task,
+    text_of,
+    whole_number,
+)
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.dispatch import snapshot
+from jaxauc._src.numerics.loops import if_needed
 from jaxauc._src.readers.areas import Area
 from jaxauc._src.state.init import name_for
 
@@ -28,16 +40,21 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-# Keras attaches a mask to the predictions, and has no public function that reads it.
+# Keras has no public function for the mask on a prediction, or for the scope of a compiled step.
 from keras.src.backend.common.masking import get_keras_mask  # noqa: E402
+from keras.src.backend.common.stateless_scope import get_stateless_scope  # noqa: E402
 
 __all__ = ["AUC"]
+
+# On a CPU, reading more labels than this takes many times as long as the step of a small model.
+_MOST_QUICK_LABELS = 8
 
 _saved_by_name = keras.saving.register_keras_serializable(package="jaxauc")
 for _reader in (
     jaxauc.compute,
     jaxauc.average_precision,
     jaxauc.partial_auc,
+    jaxauc.precision_at_k,
     jaxauc.equal_error_rate,
     jaxauc.grouped_auc,
 ):
@@ -74,6 +91,10 @@ class AUC(keras.metrics.Metric):
       reader: A function of the state to give in place of the area, such as
         `jaxauc.average_precision`. It returns an array, or a dict of them by their names in the
         logs. Callbacks take higher to be better, except for `jaxauc.equal_error_rate`.
+      read_every: Inside Keras's compiled steps, read the state on the first step and then every
+        this many, and repeat the last result in between. That affects only the logs of single
+        steps, and so the progress bar. By default every step is read, which is slow
+        with many labels.
 
     Examples:
       >>> metric = jaxauc.keras.AUC()
@@ -104,6 +125,7 @@ class AUC(keras.metrics.Metric):
         soft_labels: bool = False,
         average: Average = "macro",
         reader: Reader | None = None,
+        read_every: int | None = None,
     ) -> None:
         if keras.backend.backend() != "jax":
             raise ValueError(
@@ -129,14 +151,19 @@ class AUC(keras.metrics.Metric):
             "multi_label": multi_label,
             "label_weights": label_weights,
             "from_logits": from_logits,
-            "curve": str(curve).upper(),
-            "summation_method": str(summation_method).lower(),
+            "curve": text_of(curve).upper(),
+            "summation_method": text_of(summation_method).lower(),
             "average": average,
+            "read_every": read_every
+            if read_every is None
+            else whole_number("read_every", read_every, least=1),
         }
         # Keras can save only plain Python values.
         self._config = {option: np.asarray(value).tolist() for option, value in config.items()}
         self._reader = reader
         self._arrays: list[keras.Variable] = []
+        self._has_warned = False
+        self._step_scope: Callable[[], Any] = lambda: None
         if multi_label and num_labels is None and num_classes is None:
             # The first batch will give the number of labels. This only checks the other options.
             self._recipe = self._recipe_for(np.size(self._config["label_weights"]))
@@ -160,13 +187,22 @@ class AUC(keras.metrics.Metric):
     def _build(self, num_labels: int | None) -> None:
         self._recipe = self._recipe_for(num_labels)
         leaves, self._structure = jax.tree.flatten(jax.eval_shape(self._recipe.empty))
+        self._arrays = self._variables_like("array", leaves)
+        if (self._config["read_every"] or 1) > 1:
+            leaves, self._result_structure = jax.tree.flatten(
+                jax.eval_shape(lambda: self._read(self._recipe.empty()))
+            )
+            self._last_result = self._variables_like("result", leaves)
+            (self._steps,) = self._variables_like("steps", [np.int32(0)])
+
+    def _variables_like(self, name: str, arrays: list[Any]) -> list[keras.Variable]:
         # The scope keeps two metrics' paths apart. `add_variable` opens one too, but it leaves
         # `autocast` on, with which a mixed-precision layer would read the counts in its own type.
         options = {"trainable": False, "autocast": False}
         with keras.name_scope(self.name.replace("/", ">"), caller=self):
-            self._arrays = [
-                keras.Variable("zeros", x.shape, x.dtype.name, name=f"array_{i}", **options)
-                for i, x in enumerate(leaves)
+            return [
+                keras.Variable("zeros", x.shape, x.dtype.name, name=f"{name}_{i}", **options)
+                for i, x in enumerate(arrays)
             ]
 
     @property
@@ -195,7 +231,9 @@ class AUC(keras.metrics.Metric):
 
     def _count(self, field: str) -> jax.Array:
         """One count of the confusion matrix at each of `thresholds`, with any label axis last."""
-        counts = jaxauc.confusion(self.state, [-np.inf, *self.thresholds[1:-1], np.inf])
+        counts = jaxauc.confusion(
+            self.state, [-np.inf, *self.thresholds[1:-1], np.inf], per_label=False
+        )
         return jnp.moveaxis(getattr(counts, field), -1, 0)
 
     true_positives = property(lambda self: self._count("tp"))
@@ -213,7 +251,7 @@ class AUC(keras.metrics.Metric):
         groups: ArrayLike | None = None,
     ) -> None:
         """Adds a batch, as `jaxauc.update` does, less any steps that a mask on `y_pred` hides."""
-        mask, scores = get_keras_mask(y_pred), for_device("scores", y_pred)
+        mask, scores = get_keras_mask(y_pred), as_array("scores", y_pred)
         if not self._arrays:
             self._build(scores.shape[-1] if scores.ndim > 1 else 1)
         if self._config["label_weights"] is not None and self._recipe.task.kind == "binary":
@@ -226,12 +264,40 @@ class AUC(keras.metrics.Metric):
         )
         for array, leaf in zip(self._arrays, jax.tree.leaves(state), strict=True):
             array.assign(leaf)
+        if (scope := get_stateless_scope()) is not None:
+            self._step_scope = weakref.ref(scope)
 
     def result(self) -> Any:
         """The area, or what `reader` gives."""
-        return jax.tree.map(
-            lambda x: keras.ops.cast(x, self.dtype), self._recipe.reader(self.state)
-        )
+        read, every = functools.partial(self._read, self.state), self._config["read_every"]
+        # A step of Keras calls `update_state` and then this, in one scope. Any other call is exact.
+        if get_stateless_scope() is None or get_stateless_scope() is not self._step_scope():
+            return read()
+        if every is None:
+            self._warn_if_slow()
+        if (every or 1) == 1:
+            return read()
+        last = jax.tree.unflatten(self._result_structure, [x.value for x in self._last_result])
+        result = if_needed(self._steps.value == 0, read, lambda: last)
+        self._steps.assign((self._steps.value + 1) % every)
+        for variable, leaf in zip(self._last_result, jax.tree.leaves(result), strict=True):
+            variable.assign(leaf)
+        return result
+
+    def _read(self, state: Any) -> Any:
+        return jax.tree.map(lambda x: keras.ops.cast(x, self.dtype), self._recipe.reader(state))
+
+    def _warn_if_slow(self) -> None:
+        size = self._recipe.task.num_problems
+        is_slow = size > _MOST_QUICK_LABELS and self._recipe.fixed_grid is None
+        if is_slow and jax.default_backend() == "cpu" and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"Keras reads {self.name!r} in every step, which will be slow for {size:,} labels "
+                "on a CPU. Pass `read_every=200` to read it less often: the figures of an epoch "
+                "and of `evaluate` stay the same. `read_every=1` reads every step with no warning.",
+                UserWarning,
+            )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._config, "reader": _saved(self._reader)}
@@ -267,7 +333,7 @@ def _times_label_weights(weights: ArrayLike | None, of_labels: Any, scores: Arra
             f"label_weights needs a weight for each entry of the last axis; got {len(of_labels)} "
             f"for scores {scores.shape}."
         )
-    given = 1 if weights is None else snapshot(for_device("weights", weights))
+    given = 1 if weights is None else snapshot(for_device(as_array("weights", weights)))
     of_rows = jnp.asarray(given, jnp.float32)
     of_rows = of_rows.reshape(of_rows.shape + (1,) * (scores.ndim - of_rows.ndim))
     return of_rows * np.float32(of_labels).reshape((1,) * (scores.ndim - 1) + (-1,))

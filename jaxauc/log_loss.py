@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxauc._src.inputs.causes import Needs
 from jaxauc._src.inputs.explanations import warn_if_nan
 from jaxauc._src.inputs.options import Average, Task, one_of
 from jaxauc._src.numerics import dispatch
@@ -59,6 +60,7 @@ def update(
     mask: ArrayLike | None = None,
     slices: ArrayLike | None = None,
     axis_name: Hashable | None = None,
+    donate: bool = False,
 ) -> State:
     """Adds a batch of rows to a log loss state, and returns the new state.
 
@@ -73,6 +75,7 @@ def update(
         range makes every slice NaN, as its row may belong to any.
       axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
         then adds the whole batch to its copy of the state.
+      donate: Outside jit, reuse the memory of `state`, which can then no longer be used.
 
     Returns:
       A new state, with the settings and sharding of `state`.
@@ -84,7 +87,7 @@ def update(
     """
     losses.require_losses(unpack(state))
     return updating.update(
-        state, labels, scores, weights, mask=mask, slices=slices, axis_name=axis_name
+        state, labels, scores, weights, mask=mask, slices=slices, axis_name=axis_name, donate=donate
     )
 
 
@@ -132,6 +135,8 @@ def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array
 def _read(state: State, average: Average, *, normalized: bool) -> Any:
     options = {"average": one_of("average", average, Average), "normalized": normalized}
     result = dispatch.host_first(losses.mean_loss, unpack(state), **options)
-    needs_both = normalized or average == "weighted"
-    warn_if_nan(result, lambda: reading.explain(state, needs_both_classes=needs_both))
+    needs: Needs = (
+        "both classes" if normalized else "positives" if average == "weighted" else "rows"
+    )
+    warn_if_nan(result, lambda: reading.explain(state, needs=needs))
     return reading.for_user(state, result)

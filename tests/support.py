@@ -41,6 +41,9 @@ def buffered(labels, scores, weights=None, *, mask=None, **options):
 every_source = pytest.mark.parametrize("source", [streamed, buffered, jaxauc.exact, traced])
 exact_sources = pytest.mark.parametrize("source", [buffered, jaxauc.exact, traced])
 
+# For tests that check an estimate's error themselves, on counts that cannot prove it to be small.
+may_be_in_doubt = pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
+
 
 def import_nnx():
     """Flax's NNX, or a skip on a JAX that it does not support."""

@@ -152,3 +152,33 @@ def test_bad_input():
         bootstrap(jaxauc.compute, Y, S, clusters=S)
     with pytest.raises(ValueError, match="num_samples"):
         bootstrap(jaxauc.compute, Y, S, num_samples=1)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.filterwarnings("ignore:Resampling shows no spread")
+def test_every_resample_averages_the_same_labels(wrap):
+    classes = np.repeat(np.int32([0, 1, 2]), [60, 60, 2])
+    scores = np.float32(np.eye(3)[classes] * [1, 1, -1])
+    interval = functools.partial(jaxauc.bootstrap, jaxauc.compute, num_classes=3, num_samples=200)
+    close(wrap(interval)(classes, scores, key=jax.random.key(0)), 2 / 3)
+
+
+def test_a_label_with_one_positive_has_no_interval_but_its_mean_has():
+    labels, scores = (x.reshape(100, 2) for x in binormal(200))
+    labels[:, 1] = np.arange(100) == 0
+    options = {"num_labels": 2, "num_samples": 200, "key": jax.random.key(0)}
+    lower, upper = jaxauc.bootstrap(jaxauc.compute, labels, scores, **options)
+    assert lower < jaxauc.roc_auc_score(labels, scores) < upper
+    with pytest.warns(jaxauc.NaNWarning, match="several rows"):
+        each = jaxauc.bootstrap(
+            functools.partial(jaxauc.compute, average=None), labels, scores, **options
+        )
+    assert np.isnan(each.lower).tolist() == [False, True]
+
+
+def test_a_perfect_order_warns_that_there_is_no_spread():
+    with pytest.warns(UserWarning, match="no spread.*confidence_interval"):
+        ends = jaxauc.bootstrap(
+            jaxauc.compute, np.arange(16) >= 8, np.arange(16), key=jax.random.key(0)
+        )
+    close(ends, 1, 0)

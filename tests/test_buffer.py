@@ -45,8 +45,11 @@ def test_masked_rows_take_no_room_and_a_score_takes_8_bytes():
 
 def test_readers_give_what_they_give_from_exact():
     buffer, result = scanned(jaxauc.init(capacity=300)), jaxauc.exact(**BATCHES)
-    for reader in jaxauc.bounds, jaxauc.confidence_interval, jaxauc.roc_curve, jaxauc.totals:
+    for reader in jaxauc.bounds, jaxauc.confidence_interval, jaxauc.totals:
         same(reader(buffer), jax.tree.map(np.float32, reader(result)))
+    ours, theirs = jaxauc.roc_curve(buffer), jax.tree.map(np.float32, jaxauc.roc_curve(result))
+    same(ours[:2], theirs[:2])
+    np.testing.assert_array_max_ulp(np.asarray(ours.thresholds)[1:], theirs.thresholds[1:], 1)
 
 
 @pytest.mark.parametrize("size", [1, 7, 30, 40, 100, 500])

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -9,6 +10,7 @@ from support import (
     S,
     Y,
     binormal,
+    buffered,
     close,
     close_or_nan,
     every_source,
@@ -22,9 +24,9 @@ import jaxauc
 
 
 def by_definition(labels, chances, weights=None, num_bins=10):
-    chances = np.float64(chances)
+    edges = (np.arange(1, num_bins) / num_bins).astype(np.asarray(chances).dtype)
+    bins, chances = np.searchsorted(edges, chances), np.float64(chances)
     weights = np.ones(len(labels)) if weights is None else np.float64(weights)
-    bins = np.searchsorted(np.linspace(0, 1, num_bins + 1)[1:-1], chances)
     weight, hits, expected = (
         np.bincount(bins, weights * x, num_bins) for x in (1, labels, chances)
     )
@@ -38,7 +40,7 @@ def by_definition(labels, chances, weights=None, num_bins=10):
 @exact_sources
 def test_equals_scikit_learn(source):
     labels, z = binormal(300)
-    scores = np.float32(sigmoid(2 * z).round(2))  # Many lie on an edge.
+    scores = sigmoid(2 * np.float64(z)).round(2)  # Many lie on an edge.
     observed, predicted = calibration.calibration_curve(
         labels, scores, n_bins=10, strategy="uniform"
     )
@@ -58,18 +60,40 @@ def test_logits_and_weights(source, num_bins):
         close_or_nan(field, value)
 
 
-def test_quantile_edges_that_fall_on_a_row_are_rounded_as_in_scikit_learn():
-    for rows in 13, 61, 301, 1000, 10_000:
+def test_quantile_edges_are_at_the_quantiles():
+    for rows, num_bins in itertools.product([13, 61, 301, 1000], range(1, 21)):
         labels, z = binormal(rows)
-        for scores, num_bins in itertools.product(
-            [sigmoid(z), sigmoid(np.float64(z))], range(1, 21)
-        ):
-            expected = calibration.calibration_curve(
-                labels, scores, n_bins=num_bins, strategy="quantile"
-            )
-            x = jaxauc.exact(labels, scores)
-            result = jaxauc.calibration(x, num_bins=num_bins, strategy="quantile")
-            close([field[result.weight > 0] for field in result[:2]], expected[::-1], 1e-12)
+        scores = sigmoid(np.float64(z))
+        edges = np.sort(scores)[np.arange(1, num_bins) * (rows - 1) // num_bins]
+        result = jaxauc.calibration(
+            jaxauc.exact(labels, scores), num_bins=num_bins, strategy="quantile"
+        )
+        close(result.weight, np.bincount(np.searchsorted(edges, scores), minlength=num_bins), 0)
+
+
+@every_source
+def test_quantile_bins_are_the_same_under_jit(source):
+    x = source([0, 1, 0, 1, 0, 1, 1], np.linspace(0.1, 0.9, 7, dtype=np.float32))
+    read = functools.partial(jaxauc.calibration, num_bins=3, strategy="quantile")
+    # The bins have the scores (3, 7, 11), (15, 19) and (23, 27), over 30, and 1, 1 and 2 positives.
+    expected = (abs(21 / 30 - 1) + abs(34 / 30 - 1) + abs(50 / 30 - 2)) / 7
+    close([read(x).ece, jax.jit(read)(x).ece], expected)
+
+
+@pytest.mark.parametrize(
+    "source", [buffered, jaxauc.exact, streamed, functools.partial(streamed, resolution="low")]
+)
+def test_a_round_score_on_an_edge_belongs_below_it(source):
+    close(jaxauc.calibration(source([1, 1, 0, 0], [0.6, 0.6, 0.65, 0.65])).ece, 0.525, 1e-5)
+    for num_bins in 5, 10, 20:
+        scores = np.arange(1, num_bins + 1) / num_bins
+        result = jaxauc.calibration(source(scores > 0.5, scores), num_bins=num_bins)
+        close(result.weight, 1, 0)
+
+
+def test_the_advice_covers_log_probabilities():
+    x = jaxauc.exact([0, 1], np.log([0.2, 0.7]))
+    nan_because("from_logits=True.*log-probabilities.*exponential", jaxauc.calibration, x)
 
 
 @every_source

@@ -195,9 +195,10 @@ def test_a_released_state_of_100_labels_opens_at_its_own_resolution():
 def test_a_released_keras_model_loads(standard_promotion):
     assert jaxauc.keras.AUC
     model = keras.saving.load_model(STORED / "100_labels.keras")
-    values = model.evaluate(
-        np.tile(SCORES, 50), np.tile(np.int32(LABELS), 50), verbose=0, return_dict=True
-    )
+    with pytest.warns(UserWarning, match="read_every"):
+        values = model.evaluate(
+            np.tile(SCORES, 50), np.tile(np.int32(LABELS), 50), verbose=0, return_dict=True
+        )
     close(values["auc"], np.mean([pairwise_auc(LABELS[:, i], SCORES[:, i]) for i in range(2)]))
 
 

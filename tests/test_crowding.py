@@ -11,12 +11,32 @@ from support import binormal, close, sigmoid, streamed
 
 import jaxauc
 
+
+def point(figure, **limits):
+    return lambda x: getattr(jaxauc.operating_point(x, **limits), figure)
+
+
+FIGURES = {
+    "ROC AUC": jaxauc.compute,
+    "average precision": jaxauc.average_precision,
+    "PR area": functools.partial(jaxauc.compute, curve="PR"),
+    "partial AUC": functools.partial(jaxauc.partial_auc, max_fpr=0.1),
+    "equal error rate": jaxauc.equal_error_rate,
+    "precision at k": functools.partial(jaxauc.precision_at_k, k=20),
+    "TPR at an FPR": point("tpr", max_fpr=0.01),
+    "FPR at a TPR": point("fpr", min_tpr=0.9),
+    "recall at a precision": point("tpr", min_precision=0.8),
+    "top k": point("precision", max_predicted=20),
+    "best F1": point("f1", maximize="f1"),
+    "best precision": point("precision", maximize="precision", min_tpr=0.5),
+}
 READERS = [
     *(jaxauc.compute, jaxauc.average_precision, jaxauc.equal_error_rate, jaxauc.roc_curve),
+    *(jaxauc.pr_curve, jaxauc.confusion, jaxauc.confidence_interval, jaxauc.operating_point),
     functools.partial(jaxauc.partial_auc, max_fpr=0.5),
     functools.partial(jaxauc.operating_point, max_fpr=0.1),
     functools.partial(jaxauc.confusion, thresholds=np.float32(1.7e12)),
-    jaxauc.confidence_interval,
+    functools.partial(jaxauc.precision_at_k, k=10_000),
 ]
 
 
@@ -28,8 +48,67 @@ def test_crowded_scores_warn_and_true_ties_do_not(reader):
     assert [warning.filename for warning in caught] == [__file__]
     for scores in z > 0, 1000 + z.round(), sigmoid(z + 2).clip(0, 0.95), sigmoid(40 * z), 0 * z:
         reader(streamed(labels, scores))
-    # Where a leaf holds several floats, the signs still show a tie.
-    reader(streamed(labels, sigmoid(z + 2).clip(0, 0.95) * 1e-9))
+    # Here a leaf holds several floats, so only the hash bits show that these are ties.
+    reader(streamed(labels, 3 ** z.round() * 1e-12))
+
+
+def test_quantile_calibration_warns_of_crowded_scores():
+    labels, z = binormal(50_000)
+    state = streamed(labels, 0.37 + 2e-7 * z, resolution="low")
+    with pytest.warns(jaxauc.CrowdingWarning):
+        jaxauc.calibration(state, strategy="quantile")
+    jaxauc.calibration(state)
+
+
+@pytest.mark.parametrize("resolution", ["high", "medium", "low"])
+@pytest.mark.parametrize("sigma", [0, 1])
+def test_every_figure_is_right_or_warns(resolution, sigma):
+    weights, num_wrong = np.float32(np.random.default_rng(0).lognormal(0, sigma, 30_000)), 0
+    for name, (labels, scores) in families.unresolved(1, 30_000).items():
+        state, result = (
+            streamed(labels, scores, weights, resolution=resolution),
+            jaxauc.exact(labels, scores, weights),
+        )
+        for figure, reader in FIGURES.items():
+            (value, warned), (expected, _) = warns(reader, state), warns(reader, result)
+            is_right = np.isclose(value, expected, rtol=0, atol=0.01, equal_nan=True)
+            assert warned or is_right, (name, figure)
+            num_wrong += not is_right
+    assert num_wrong
+
+
+def crowded_in(*places):
+    """A state of two slices and 14 labels, which has crowded scores at these (slice, label)."""
+    labels, z = (x.reshape(2, 2000, 14) for x in binormal(56_000))
+    for number, label in places:
+        z[number, :, label] = 1.7e12 + 1e6 * np.float64(z[number, :, label])
+    start = jaxauc.init(num_slices=2, num_labels=14, resolution="medium")
+    return jaxauc.update(start, labels, z, slices=np.arange(2))
+
+
+def test_the_warning_names_the_labels_and_slices():
+    state = crowded_in((1, 3), (1, 5))
+    for average in None, "macro":
+        with pytest.warns(jaxauc.CrowdingWarning, match=r"\(slice, label\) \(1, 3\), \(1, 5\), so"):
+            jaxauc.compute(state, average=average)
+    with pytest.warns(jaxauc.CrowdingWarning, match="for label 3, 5, so"):
+        jaxauc.compute(jaxauc.select(state, slice=1), average=None)
+    everywhere = crowded_in(*((0, label) for label in range(14)))
+    with pytest.warns(jaxauc.CrowdingWarning, match=r"\(0, 9\), ... \(14 in all\)"):
+        jaxauc.compute(everywhere)
+    with pytest.warns(jaxauc.CrowdingWarning, match="for slice 0, so"):
+        jaxauc.compute(everywhere, average="micro")
+
+
+def test_a_summary_gives_one_warning_with_its_names():
+    state = jaxauc.select(crowded_in((1, 3)), label=[2, 3])
+    names = {"label_names": ["cat", "dog"], "slice_names": ["web", "app"]}
+    with pytest.warns(jaxauc.CrowdingWarning) as caught:
+        jaxauc.summary(state, readers={"eer": jaxauc.equal_error_rate}, level=None, **names)
+    assert len(caught) == 1
+    assert "for (slice 'app', label 'dog'), (slice 'all', label 'dog'), so" in str(
+        caught[0].message
+    )
 
 
 def warns(reader, state):

@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,9 @@ from support import (
     Y,
     awkward,
     binormal,
+    buffered,
     close,
+    close_or_nan,
     every_source,
     exact_sources,
     nan_because,
@@ -214,7 +217,8 @@ def test_top_k(source, transform):
 @every_source
 def test_a_budget_splits_no_tie_and_joins_other_limits(source):
     x = source([1, 0, 1, 0, 1], [5, 4, 3, 3, 1], [0.1, 0.2, 0.3, 0.3, 1])
-    point = jaxauc.operating_point(x, max_predicted=[0, 0.3, 0.8, 0.9])
+    with pytest.warns(jaxauc.NaNWarning, match="selects no rows"):
+        point = jaxauc.operating_point(x, max_predicted=[0, 0.3, 0.8, 0.9])
     close([point.tp, point.fp], [[0, 0.1, 0.1, 0.4], [0, 0.2, 0.2, 0.5]])
     close(jaxauc.operating_point(x, max_predicted=0.8, min_precision=0.3)[1:3], [0.1, 0])
     nan_because("no threshold", jaxauc.operating_point, x, max_predicted=0.8, min_tpr=0.5)
@@ -229,3 +233,49 @@ def test_top_k_of_a_long_stream():
     top = jaxauc.operating_point(streamed(labels, scores), max_predicted=budgets)
     close(top.tp + top.fp, budgets - 0.5, 0.5)
     close(top.precision, [ranked[:k].mean() for k in budgets], 1e-3)
+
+
+@every_source
+def test_a_top_k_that_selects_no_rows_has_no_precision(source):
+    x = source([0, 0, 0, 0, 1], [9, 9, 9, 9, 1])
+    with pytest.warns(jaxauc.NaNWarning, match="selects no rows.*precision_at_k"):
+        top = jaxauc.operating_point(x, max_predicted=2)
+    assert np.isnan([top.precision, top.lift]).all() and top.tpr == 0
+    point = jaxauc.operating_point(x, max_fpr=0.5)
+    nan_because("selects no rows", lambda: point.precision)
+    nan_because("selects no rows", lambda: point.lift)
+    close(jaxauc.precision_at_k(x, 2), 0, 0)
+
+
+def test_the_top_k_of_an_empty_slice():
+    state = jaxauc.update(jaxauc.init(num_slices=2), [0, 1], [1, 2], slices=0)
+    with pytest.warns(jaxauc.NaNWarning, match="no rows for slice 1"):
+        close_or_nan(jaxauc.operating_point(state, max_predicted=1).precision, [1, np.nan])
+    with pytest.warns(jaxauc.NaNWarning, match="no rows for slice 1"):
+        close_or_nan(jaxauc.precision_at_k(state, 1), [1, np.nan])
+
+
+@every_source
+def test_precision_at_k_is_the_mean_over_all_orders_of_a_tie(source):
+    labels, scores = np.array([1, 0, 1, 0, 0]), np.array([9, 5, 5, 5, 1])
+    orders = [labels[[0, *tie, 4]] for tie in itertools.permutations([1, 2, 3])]
+    ks = np.array([[1, 2, 3], [4, 5, 99]])
+    expected = [[np.mean([order[:k].mean() for order in orders]) for k in row] for row in ks]
+    x = source(labels, scores)
+    close(jaxauc.precision_at_k(x, ks), expected)
+    close(jax.jit(jaxauc.precision_at_k)(x, 2), 2 / 3)
+    close(jaxauc.precision_at_k(source(labels, scores, [0.5, 1, 2, 1, 1]), 2.5), (0.5 + 1) / 2.5)
+    for k in 0, -1, np.nan, []:
+        with pytest.raises(ValueError, match=r"k must|k needs"):
+            jaxauc.precision_at_k(x, k)
+
+
+@pytest.mark.parametrize("source", [streamed, buffered])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_float64_score_reaches_its_own_threshold(source, wrap):
+    labels, scores = np.array([0, 0, 1, 1, 1]), np.array([0.1, 0.2, 0.3, 0.3, 0.9])
+    curve = wrap(jaxauc.roc_curve)(source(labels, scores))
+    selected = scores >= np.float64(curve.thresholds)[:, None]
+    close(selected[:, labels == 1].mean(1), curve.tpr)
+    close(selected[:, labels == 0].mean(1), curve.fpr)
+    assert 0.2 < float(jaxauc.operating_point(source(labels, scores), min_tpr=1).thresholds) <= 0.3

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import simulations
 from scipy import special, stats
-from support import S, Y, binormal, close, clustered, every_source, nan_because, streamed, traced
+from support import (
+    S,
+    Y,
+    binormal,
+    close,
+    clustered,
+    every_source,
+    nan_because,
+    sigmoid,
+    streamed,
+    traced,
+)
 
 import jaxauc
 
@@ -266,3 +277,32 @@ def test_a_state_finds_where_the_heavy_rows_lie():
         np.diff(jaxauc.confidence_interval(f(*rows))) for f in (streamed, jaxauc.exact)
     )
     close(ours / expected, 1, 0.04)
+
+
+def downsampled(scores_of):
+    """Rows of which one in 20 of those with a low score was kept, with a weight of 20."""
+    rng = np.random.default_rng(0)
+    labels = rng.random(100_000) < 0.1
+    scores = rng.normal(size=100_000) + 3 * labels
+    kept = (scores >= 1) | (rng.random(100_000) < 0.05)
+    return labels[kept], scores_of(scores[kept]), np.where(scores[kept] < 1, 20.0, 1)
+
+
+@pytest.mark.parametrize("scale", [1, 0.3])
+@pytest.mark.parametrize(
+    ("scores_of", "options"),
+    [(lambda z: z.round(2), {}), (np.floor, {}), (sigmoid, {"num_thresholds": 200})],
+    ids=["rounded", "ratings", "fixed grid"],
+)
+def test_no_interval_where_the_heavy_rows_cannot_be_found(scores_of, options, scale):
+    labels, scores, weights = downsampled(scores_of)
+    state = streamed(labels, scores, scale * weights, **options)
+    nan_because("jackknife.*buffer", jaxauc.confidence_interval, state)
+    with pytest.warns(jaxauc.NaNWarning, match="jackknife.*no interval"):
+        assert jaxauc.summary(state)["roc_auc_lower"] == [None]
+    by_class = streamed(labels, scores, np.where(labels, 1, 20 * scale + 0.1), **options)
+    close(
+        jaxauc.confidence_interval(by_class),
+        jaxauc.confidence_interval(streamed(labels, scores, **options)),
+        1e-5,
+    )

@@ -112,3 +112,13 @@ def test_a_stacked_result_is_refused():
     stacked = jax.vmap(jaxauc.exact)(Y.reshape(2, 2), np.ones((2, 2)))
     with pytest.raises(ValueError, match="stacked"):
         jaxauc.compute(stacked)
+
+
+def test_a_float64_result_has_all_its_digits():
+    scores = np.arange(20_000.0)
+    scores[[9_999, 10_000]] = scores[[10_000, 9_999]]
+    result = jaxauc.exact(np.arange(20_000) >= 10_000, scores)
+    close([jaxauc.compute(result), *jaxauc.bounds(result)], 1 - 1e-8, 1e-15)
+    close(jaxauc.average_precision(result), 1 - 1 / 10_001 / 10_000, 1e-15)
+    three = jaxauc.exact([[0, 0, 1], [1, 1, 0]], [[0, 0, 0], [1, 1, 1]], num_labels=3)
+    close(jaxauc.compute(three), 2 / 3, 1e-15)

@@ -3,8 +3,24 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
-from support import S, Y, binormal, close, every_source, nan_because, pairwise_auc, same, streamed
+from scipy import sparse
+from sklearn import metrics
+from support import (
+    S,
+    Y,
+    binormal,
+    buffered,
+    close,
+    every_source,
+    nan_because,
+    pairwise_auc,
+    same,
+    sigmoid,
+    streamed,
+)
 
 import jaxauc
 
@@ -156,7 +172,7 @@ def test_bad_shapes(source, message, labels, scores, weights, options):
         ("level must lie", lambda: jaxauc.confidence_interval(jaxauc.init(), level=95)),
         ("real numbers", lambda: streamed(["a", "b"], [0.1, 0.2])),
         ("real numbers", lambda: jaxauc.exact(Y, S + 1j)),
-        ("missing values", lambda: jaxauc.exact([0, 1, None, 1], S)),
+        ("real numbers", lambda: jaxauc.exact([0, 1, "?", None], S)),
         ("masked array", lambda: streamed(Y, np.ma.masked_greater(S, 0.7))),
         ("masked array", lambda: jaxauc.exact([Y, Y], [S, np.ma.masked_greater(S, 0.7)])),
         ("masked array", lambda: streamed([[Y]], ([np.ma.masked_greater(S, 0.7)],))),
@@ -203,3 +219,95 @@ def test_update_leaves_its_argument_alone():
     state = jaxauc.init()
     jaxauc.update(state, Y, S)
     same(state, jaxauc.init())
+
+
+@pytest.mark.parametrize("source", [streamed, buffered])
+@pytest.mark.parametrize("shift", [25, -130])
+def test_float64_probabilities_that_round_to_one_value_warn(source, shift):
+    labels, z = binormal(2000)
+    scores = sigmoid(12 * np.float64(z) + shift)
+    with pytest.warns(jaxauc.CrowdingWarning, match=f"round to {int(shift > 0)}.*logits.*`exact`"):
+        source(labels, scores)
+    # Nothing is lost if the rows are masked, were tied already, or all have one class.
+    source(labels, scores, mask=~np.isin(np.float32(scores), [0, 1]))
+    source(labels, np.float64(np.float32(scores)))
+    source(labels, np.where(labels, 1 - 1e-9 * sigmoid(np.float64(z)), 0.5))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        functools.partial(pd.array, dtype="boolean"),
+        pa.array,
+        lambda x: pytest.importorskip("polars").Series(x),
+        list,
+    ],
+    ids=["pandas", "arrow", "polars", "list"],
+)
+def test_a_missing_value_is_absent_if_masked_and_otherwise_invalid(column):
+    labels, scores, mask = column([False, True, None]), [0.1, 0.2, 0.3], [True, True, False]
+    for source in streamed, buffered, jaxauc.exact:
+        close(jaxauc.compute(source(labels, scores, mask=mask)), 1, 0)
+        nan_because("1 rows have a label that is NaN", jaxauc.compute, source(labels, scores))
+    assert jaxauc.roc_auc_score(labels, scores, mask=mask) == 1
+
+
+def test_ordered_categories_get_advice_that_keeps_their_order():
+    levels = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
+    scores = pd.Series(["low", "mid", "mid", "high"], dtype=levels)
+    for read in jaxauc.exact, streamed, jaxauc.roc_auc_score:
+        with pytest.raises(ValueError, match=r"scores\.cat\.codes") as caught:
+            read([0, 0, 1, 1], scores)
+        assert "np.unique" not in str(caught.value)
+    assert jaxauc.roc_auc_score([0, 0, 1, 1], scores.cat.codes) == 0.875
+
+
+def test_text_labels_of_variable_width():
+    names = np.array(["a", "b", "c"], np.dtypes.StringDType())
+    classes, scores = np.arange(30) % 3, np.random.default_rng(0).dirichlet([1, 1, 1], 30)
+    found = jaxauc.roc_auc_score(names[classes], scores, labels=names, multi_class="ovr")
+    close(found, metrics.roc_auc_score(classes, scores, multi_class="ovr"), 1e-12)
+
+
+def test_what_numpy_cannot_read_gets_the_fix():
+    class Tensor:
+        def __array__(self, *arguments, **options):
+            raise TypeError("Got unsupported ScalarType BFloat16")
+
+    for read in jaxauc.exact, streamed, jaxauc.roc_auc_score:
+        with pytest.raises(ValueError, match=r"csr_array.*\.toarray\(\)"):
+            read(sparse.csr_array(np.eye(4)), np.eye(4))
+        with pytest.raises(ValueError, match=r"Tensor.*\.float\(\)"):
+            read(Y, Tensor())
+    with pytest.raises(ValueError, match=r"Tensor.*\.float\(\)"):
+        jaxauc.average_precision_score(Y, Tensor())
+
+
+@pytest.mark.parametrize("source", [streamed, buffered])
+def test_refs_and_unreduced_states_get_the_fix(source):
+    with pytest.raises(ValueError, match=r"ref\[\.\.\.\]"):
+        jaxauc.compute(jax.tree.map(jax.new_ref, source(Y, S)))
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",))):
+        state = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype, out_sharding=jax.P(unreduced={"data"})),
+            jax.eval_shape(lambda: source(Y, S)),
+        )
+        with pytest.raises(ValueError, match=r"unreduced.*reshard"):
+            jaxauc.compute(state)
+
+
+@pytest.mark.parametrize(
+    "read", [streamed, jaxauc.exact, jaxauc.roc_auc_score, jaxauc.average_precision_score]
+)
+def test_too_many_rows_are_refused_before_any_copy(read):
+    rows = np.broadcast_to(0.0, 2**40)
+    with pytest.raises(ValueError, match=r"at most 2\*\*30 rows"):
+        read(rows, rows)
+
+
+def test_a_pool_keeps_two_causes_apart():
+    state = jaxauc.update(jaxauc.init(num_slices=2), Y, S, mask=[1, 0.5, 1, 1], slices=[0, 1, 7, 0])
+    with pytest.raises(ValueError, match=r"1 rows have a mask.*1 rows have a slice id"):
+        jaxauc.check(jaxauc.pool(state))
+    with pytest.raises(ValueError, match=r"3 rows have a mask.*1 rows have a slice id"):
+        jaxauc.check(jaxauc.update(jaxauc.pool(state), [1, 1], [0, 0], mask=0.5))

@@ -103,4 +103,5 @@ def test_leaving_out_the_only_positives_leaves_no_rounding_behind():
 
 def test_light_folds_survive_the_removal_of_a_heavy_one():
     state = folded([0, 1] * 3, [0.3] * 6, [0, 0, 1, 1, 2, 2], [2.0**45] * 2 + [1] * 4, num_slices=3)
-    close(jaxauc.jackknife(jaxauc.compute, state), 0.5)
+    with pytest.warns(UserWarning, match="no spread"):
+        close(jaxauc.jackknife(jaxauc.compute, state), 0.5)

@@ -242,3 +242,59 @@ def test_callbacks_know_which_way_is_better(reader, worse):
     for epoch, value in enumerate([0.5, worse]):
         stop.on_epoch_end(epoch, {"figure": value})
     assert model.stop_training
+
+
+def test_keras_own_enums_are_taken():
+    theirs = keras.metrics.AUC(curve="PR", summation_method="minoring")
+    config = jaxauc.keras.AUC(
+        curve=theirs.curve, summation_method=theirs.summation_method
+    ).get_config()
+    assert (config["curve"], config["summation_method"]) == ("PR", "minoring")
+
+
+def passing_through(metric, num_labels):
+    """A model that gives back its input."""
+    model = keras.Sequential([keras.Input((num_labels,)), keras.layers.Identity()])
+    model.compile(loss="mse", metrics=[metric])
+    return model
+
+
+def test_read_every_affects_only_the_logs_of_single_steps():
+    labels, scores = (np.float32(x).reshape(160, 2) for x in binormal(320))
+    so_far = [metrics.roc_auc_score(labels[:n], scores[:n]) for n in range(20, 161, 20)]
+    metric, logged = jaxauc.keras.AUC(name="auc", num_labels=2, capacity=160, read_every=3), []
+    model = passing_through(metric, 2)
+
+    class Log(keras.callbacks.Callback):
+        def on_test_batch_end(self, batch, logs):
+            logged.append((batch, logs["auc"]))
+
+    for _ in range(2):
+        logged.clear()
+        result = model.evaluate(
+            scores, labels, batch_size=20, verbose=0, return_dict=True, callbacks=[Log()]
+        )
+        close([value for _, value in sorted(logged)], [so_far[step // 3 * 3] for step in range(8)])
+        close(result["auc"], so_far[-1])
+    close(model.test_on_batch(scores[:20], labels[:20], return_dict=True)["auc"], so_far[0])
+
+    @jax.jit
+    def step(variables, *batch):
+        variables = metric.stateless_update_state(variables, *batch)
+        return variables, metric.stateless_result(variables)
+
+    close(step([x.value for x in metric.variables], labels[20:40], scores[20:40])[1], so_far[1])
+    assert jaxauc.keras.AUC.from_config(metric.get_config()).get_config()["read_every"] == 3
+    with pytest.raises(ValueError, match="read_every must"):
+        jaxauc.keras.AUC(read_every=0)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU is slow enough to warn")
+def test_many_labels_warn_once_unless_read_every_is_given():
+    rows, options = np.float32(np.eye(9)), {"num_labels": 9, "capacity": 9}
+    with pytest.warns(UserWarning, match="slow for 9 labels.*read_every") as caught:
+        passing_through(jaxauc.keras.AUC(**options), 9).evaluate(
+            rows, rows, batch_size=5, verbose=0
+        )
+    assert len(caught) == 1
+    passing_through(jaxauc.keras.AUC(read_every=1, **options), 9).evaluate(rows, rows, verbose=0)

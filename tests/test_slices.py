@@ -10,6 +10,7 @@ from support import (
     close,
     close_or_nan,
     every_source,
+    may_be_in_doubt,
     nan_because,
     same,
     sigmoid,
@@ -45,6 +46,7 @@ def test_select_and_pool_give_the_state_of_those_rows(weights):
 
 
 @pytest.mark.parametrize("average", ["macro", "weighted", "micro", None])
+@may_be_in_doubt
 def test_averages_are_within_each_slice(average):
     expected = [
         metrics.roc_auc_score(
@@ -62,7 +64,7 @@ def test_averages_are_within_each_slice(average):
         jaxauc.bounds,
         jaxauc.confidence_interval,
         jaxauc.calibration,
-        lambda x: jaxauc.confusion(x, [0.25, 0.5]),
+        lambda x: jaxauc.confusion(x, [0.25, 0.5], per_label=False),
         lambda x: jaxauc.operating_point(x, max_fpr=[0.1, 0.2]),
         lambda x: jaxauc.pr_curve(x, max_points=20),
     ],
@@ -115,6 +117,7 @@ def test_an_id_out_of_range(stray):
     close(jaxauc.compute(jaxauc.decay(state, 1e-4)), jaxauc.compute(sliced(mask=rest)))
 
 
+@may_be_in_doubt
 def test_an_invalid_row_spoils_its_own_label_and_slice():
     labels = np.int32(LABELS)
     labels[np.argmax(SLICES == 1), 0] = -1

@@ -12,6 +12,7 @@ from support import (
     close,
     close_or_nan,
     every_source,
+    may_be_in_doubt,
     nan_because,
     sigmoid,
     streamed,
@@ -24,6 +25,7 @@ TIED = LOGITS.round(1)
 
 
 @every_source
+@may_be_in_doubt
 def test_an_array_of_limits(source):
     limits = np.linspace(0, 1, 10).reshape(2, 5)
     fpr, tpr, _ = metrics.roc_curve(LABELS, TIED, drop_intermediate=False)

@@ -144,3 +144,10 @@ def test_sharded_rows_give_the_sums_of_one_device(weights):
             state = jax.jit(call)(jaxauc.init(num_thresholds=9), sharded)
             close(jaxauc.compute(state), 0.75)
             close(jaxauc.totals(state), np.array([100, 100, 0]) * (weights or 1), 1e-5)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda", "rocm", "oneapi"])
+def test_only_a_tpu_gets_matrix_products(platform):
+    with as_on(platform):
+        program = jax.make_jaxpr(jaxauc.update)(jaxauc.init(), Y, S, S)
+    assert ("dot_general" in str(program)) == (platform == "tpu")

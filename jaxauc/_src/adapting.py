@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.grids.fixed import FixedGrid
-from jaxauc._src.inputs.conversion import for_device
+from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.dispatch import snapshot
@@ -104,17 +104,17 @@ class Recipe:
         scores: ArrayLike,
         from_logits: bool,
         axis_name: Hashable | None = None,
-        **beside: ArrayLike | None,
+        **beside: Any,
     ) -> Any:
         """`jaxauc.update`, for the forms in which frameworks give a batch."""
-        labels, scores = for_device("labels", labels), for_device("scores", scores)
+        labels, scores = as_array("labels", labels), as_array("scores", scores)
         task = self.task
         if task.kind == "classes" and not task.soft and labels.shape == scores.shape != ():
-            labels = _class_numbers(snapshot(labels))
+            labels = _class_numbers(snapshot(for_device(labels)))
         if from_logits and task.kind == "classes":
-            scores = _squashed(snapshot(scores), jax.nn.softmax)
+            scores = _squashed(snapshot(for_device(scores)), jax.nn.softmax)
         elif from_logits and self.fixed_grid is not None:
-            scores = _squashed(snapshot(scores), jax.nn.sigmoid)
+            scores = _squashed(snapshot(for_device(scores)), jax.nn.sigmoid)
         return updating.update(state, labels, scores, axis_name=axis_name, **beside)
 
 

@@ -6,12 +6,18 @@ import jax
 import numpy as np
 
 from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs.causes import Cause
+from jaxauc._src.inputs.explanations import CrowdingWarning, silenced
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.readers import areas, losses, reading
 from jaxauc._src.state.loss import Losses
 from jaxauc._src.state.select import pool
-from jaxauc._src.state.sources import Readable, sorted_once, source_of
+from jaxauc._src.state.sources import Readable, sorted_once, source_of, task_of
 from jaxauc._src.state.state import State
+
+# Past this many labels times slices there is no AUC in the text, as a notebook or a debugger would
+# pause for it: each label takes a few milliseconds.
+_MOST_READ = 16
 
 
 def describe(x: Readable) -> str:
@@ -47,18 +53,25 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    x = pool(sorted_once(x))
-    if isinstance(source_of(x), Losses):
-        name, figure = (
-            "log_loss",
-            float(dispatch.host_first(losses.mean_loss, source_of(x))),
-        )
-    else:
-        name, figure = "auc", float(areas.quiet_roc_auc(x))
-    counted = reading.label_totals_of(x)
-    sums = {field: getattr(counted, field) for field in ("positives", "negatives", "invalid")}
-    totals = [f"{field}={_number(values.sum(dtype=float))}" for field, values in sums.items()]
-    return [*totals, f"{name}={figure:.4f}"]
+    x = sorted_once(x)
+    task, counted = task_of(x), reading.label_totals_of(x)
+    invalid = task.by_slice(counted.invalid)
+    # Every slice reports the rows whose slice is unknown, and they must count only once.
+    shared = [Cause.DECAY_FACTOR, Cause.SLICE]
+    sums = {
+        "positives": counted.positives.sum(dtype=float),
+        "negatives": counted.negatives.sum(dtype=float),
+        "invalid": invalid.sum() - invalid[1:, :, shared].sum(),
+    }
+    shown = [f"{name}={_number(value)}" for name, value in sums.items()]
+    with silenced(CrowdingWarning):
+        if isinstance(source_of(x), Losses):
+            shown.append(
+                f"log_loss={dispatch.host_first(losses.mean_loss, source_of(pool(x))):.4f}"
+            )
+        elif task.num_problems <= _MOST_READ:
+            shown.append(f"auc={reading.evaluate(areas.Area().query, pool(x))[0]:.4f}")
+    return shown
 
 
 def _number(value: float) -> str:

@@ -3,12 +3,16 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
 
 from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.indexing import in_rows
 from jaxauc._src.numerics.scans import sum_before
 
 # This is an array with an entry for each cell, or one number that stands for every cell.
@@ -35,7 +39,6 @@ class Tally:
       lean: The chance that a positive of the cell is above a negative of it, less the reverse.
       above: The positives and the negatives in higher cells, if the cells are not in order.
       digits: If the tally is an estimate, the `grids.cells.Digit`s that can tell where a tie lies.
-      division: On the host, the bins and the `grids.cells.Step`s by which they were divided.
     """
 
     positives: Array
@@ -46,7 +49,6 @@ class Tally:
     lean: PerCell = 0.0
     above: tuple[Array, Array] | None = None
     digits: Sequence[Any] = ()
-    division: Any = None
 
     @functools.cached_property
     def totals(self) -> tuple[Array, Array]:
@@ -60,6 +62,21 @@ class Tally:
     @functools.cached_property
     def negatives_above(self) -> Array:
         return sum_before(self.negatives) if self.above is None else self.above[1]
+
+    def without_empty_cells(self) -> "Tally":
+        """The same tally on the host, with fewer cells for a reader to pass over.
+
+        The cell of +inf stays, because it gives the point at which no row is predicted positive.
+        A label with fewer cells than another is padded with copies of one of its empty cells.
+        """
+        is_kept = (self.positives + self.negatives > 0) | (self.highest == np.inf)
+        empty = is_kept.argmin(1) + np.arange(len(is_kept)) * is_kept.shape[1]
+        index = in_rows(np.flatnonzero(is_kept), is_kept.sum(1), empty[:, None])
+        names = "positives", "negatives", "lowest", "highest", "balances", "lean", "above"
+        fields = {name: getattr(self, name) for name in names}
+        return dataclasses.replace(
+            self, **jax.tree.map(lambda x: x.take(index) if np.ndim(x) else x, fields)
+        )
 
 
 class Split(enum.Enum):
@@ -92,7 +109,15 @@ class Source(Protocol):
 
     def label_totals(self) -> LabelTotals: ...
 
-    def tally(self, split: Split) -> Tally: ...
+    @property
+    def rounds_scores(self) -> bool:
+        """Whether scores were rounded to float32 on their way in."""
+
+    def tally(self, split: Split) -> Tally:
+        """The tally. On a grid, its number of cells does not depend on the rows."""
+
+    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
+        """Calls `reader` on the tally, from which cells that hold no rows may be left out."""
 
     def pooled(self) -> "Source":
         """The source with each slice's labels pooled into one, for a micro average."""

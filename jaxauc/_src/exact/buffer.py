@@ -15,7 +15,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -151,7 +151,7 @@ def unpack(buffer: Buffer, *, stacked: bool = False) -> tuple[BufferSpec, Arrays
         )
     stack = arrays["header"].shape[:-1]
     for field, expected in spec.shapes.items():
-        array = arrays[field]
+        dispatch.require_plain(array := arrays[field])
         if (array.shape, array.dtype) != (stack + expected.shape, expected.dtype):
             raise ValueError(
                 f"A buffer's {field} must stay {expected.dtype}, of shape {expected.shape}; got "
@@ -370,8 +370,17 @@ def _kept(buffer: Buffer) -> tuple[BufferSpec, Header, dict[str, Array]]:
     return spec, header, {k: first_rows(x, kept) for k, x in arrays.items() if k != "header"}
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _SortedBuffer(Exact):
+    """The exact result of a buffer's rows, whose scores it has rounded to float32."""
+
+    rounds_scores: ClassVar[bool] = True
+
+
 def to_exact(buffer: Buffer) -> Exact:
     """Sorts the rows of a buffer."""
+    unpack(buffer)
     return dispatch.host_first(_to_exact, buffer)
 
 
@@ -390,7 +399,7 @@ def _to_exact(buffer: Buffer) -> Exact:
     if may_be_true(is_invalid):
         counts = [(is_invalid & (scores == int(cause))).sum(1) for cause in Cause]
         invalid += xp.stack(counts, 1).astype(invalid.dtype)
-    return Exact(*bins, None, invalid, spec.task)
+    return _SortedBuffer(*bins, None, invalid, spec.task)
 
 
 def rows(buffer: Buffer) -> Rows:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import ClassVar
 
 import jax
@@ -10,7 +10,7 @@ import jax
 from jaxauc._src.exact import sorting
 from jaxauc._src.inputs.batch import Batch, prepare
 from jaxauc._src.inputs.causes import LabelTotals
-from jaxauc._src.inputs.conversion import Inputs, as_array, inputs_of
+from jaxauc._src.inputs.conversion import Inputs, inputs_of
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
@@ -37,6 +37,7 @@ class Exact:
     invalid: Array
     task: Task = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = False
+    rounds_scores: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         from jaxauc._src.printing import describe  # It needs the readers, which import this module.
@@ -61,6 +62,9 @@ class Exact:
     def tally(self, split: Split) -> Tally:
         scores = sorting.as_thresholds(sorting.with_leftovers(self.scores, self.leftovers))
         return Tally(self.positives, self.negatives, scores, scores)
+
+    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
+        return reader(self.tally(split))
 
     def pooled(self) -> "Exact":
         xp, scores = namespace(self.positives), sorting.with_leftovers(self.scores, self.leftovers)
@@ -113,7 +117,7 @@ def exact(
       0.75
     """
     inputs, task = (
-        inputs_of(as_array, labels, scores, weights, mask),
+        inputs_of(labels, scores, weights, mask),
         Task.of(num_labels, num_classes),
     )
     return dispatch.host_first(_exact, inputs, task=task, axis_name=axis_name)

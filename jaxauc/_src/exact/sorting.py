@@ -126,11 +126,9 @@ def _on_host(
         order = _ascending_order(scores)[::-1]
         scores, positive = scores.take(order), positive.take(order)
         weights = None if weights is None else weights.take(order)
-    # From here on, time goes mostly to memory, so counts are float32 while that holds their sums.
-    dtype = np.float32 if len(scores) <= 2**24 else np.float64
     top, starts = np.full(1, _top(scores.dtype)), starts_of_runs(scores)
     if weights is None and starts.all():
-        p, n = (np.concatenate([[False], x], dtype=dtype) for x in (positive, ~positive))
+        p, n = (np.concatenate([[False], x], dtype=float) for x in (positive, ~positive))
         return Bins(np.concatenate([top, scores]), p, n)
     if not len(scores):
         empty = np.zeros(1)
@@ -154,7 +152,7 @@ def _on_host(
     running = np.zeros(len(scores) + 1, np.int32)
     running[1:] = positive
     running = np.cumsum(running, out=running).take(limits)
-    p, n = (np.subtract(x[1:], x[:-1], dtype=dtype) for x in (running, limits))
+    p, n = (np.subtract(x[1:], x[:-1], dtype=float) for x in (running, limits))
     return Bins(distinct, p, np.subtract(n, p, out=n))
 
 

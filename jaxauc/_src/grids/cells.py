@@ -72,14 +72,3 @@ class Cells(NamedTuple):
         # The quotient is the tanh of half the rise between the neighbours, two cells apart.
         lean = ratio(up - down, up + down) / 6 * (1 - (balance[:1] * balance[1:]) ** 2)
         return cls(*geometry, mass, sum_after(mass), balance, lean)
-
-
-class Step(NamedTuple):
-    """One level of a division: its cells, those that were chosen, and what became of those."""
-
-    cells: Cells
-    chosen: Array
-    is_divided: Array
-    is_tie: Array
-    ceiling: Array
-    children: Cells

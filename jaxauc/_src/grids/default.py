@@ -8,29 +8,25 @@ a ceiling on the mass of each.
 
 import dataclasses
 from math import inf
-from typing import ClassVar
 
 import numpy as np
 from jax import lax
 
 from jaxauc._src.grids import division
 from jaxauc._src.grids.cells import Digit
-from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import Key
-from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.floats import ordinal
-from jaxauc._src.tally import Split, Tally
 
 
 @dataclasses.dataclass(frozen=True)
-class DefaultGrid(Grid):
+class DefaultGrid(division.DividedGrid):
     resolution: str
     key: Key
     leaf_bits: int
     # Each is far from a multiple of the parts in a bin, so that round scores spread over the slots.
     primes: tuple[int, int, int]
     divided: tuple[int, int]  # How many bins, and then how many parts, a reader divides.
-    needs_unit_interval: ClassVar[bool] = False
 
     @property
     def setting(self) -> str:
@@ -55,14 +51,14 @@ class DefaultGrid(Grid):
             key % self.primes[2],
         )
 
-    def tally(self, tables: list[Array], split: Split) -> Tally:
-        (plus, minus), by_sign = (tuple(namespace(x).split(x, 2, -1)) for x in tables[:2])
-        part_bits = self.key.low_bits - self.leaf_bits
+    def by_hash_bit(self, table: Array) -> tuple[Array, Array]:
+        half = table.shape[-1] // 2
+        return table[..., :half], table[..., half:]
+
+    def digits(self, tables: list[Array]) -> list[Digit]:
+        part_bits, by_sign = self.key.low_bits - self.leaf_bits, self.by_hash_bit(tables[1])
         parts = Digit(self.key, part_bits, self.leaf_bits, self.divided[0], tables[2], by_sign)
-        leaves = Digit(self.key, self.leaf_bits, 0, self.divided[1], tables[3])
-        return division.tally(
-            plus + minus, ratio(plus - minus, plus + minus), [parts, leaves], split
-        )
+        return [parts, Digit(self.key, self.leaf_bits, 0, self.divided[1], tables[3])]
 
 
 _HIGH = Key(

@@ -3,20 +3,21 @@
 The shapes are those of `cells`.
 """
 
+import abc
 import dataclasses
-import functools
-from collections.abc import Sequence
+import operator
+from typing import ClassVar
 
 import jax
 import numpy as np
 
 from jaxauc._src.grids import shares
-from jaxauc._src.grids.cells import Cells, Digit, Step, slot_numbers, slots
-from jaxauc._src.grids.key import INFINITY
+from jaxauc._src.grids.cells import Cells, Digit, slot_numbers, slots
+from jaxauc._src.grids.grid import Grid
+from jaxauc._src.grids.key import INFINITY, MonotoneKey
 from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
 from jaxauc._src.numerics.floats import from_ordinal
 from jaxauc._src.numerics.indexing import look_up, put, sum_at, top_indices
-from jaxauc._src.numerics.loops import if_needed
 from jaxauc._src.tally import Split, Tally
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
@@ -24,41 +25,68 @@ from jaxauc._src.tally import Split, Tally
 _LIGHT = 0.005
 
 
-def tally(mass: Array, balance: Array, digits: Sequence[Digit], split: Split) -> Tally:
-    """The tally of bins with this mass and balance, and of the children that `digits` count."""
-    xp, totals, edges = namespace(mass), mass.sum(-1, keepdims=True), digits[0].key.edges
-    geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
-    to_shape = functools.partial(xp.broadcast_to, shape=mass[:1].shape)
-    bins = Cells.of(jax.tree.map(to_shape, opaque(geometry, mass)), mass, balance, totals)
-    is_heavy = ratio(mass, totals).max((0, 2), keepdims=True) > _LIGHT
-    length = mass.shape[-1] + sum(digit.divided << digit.bits for digit in digits)
+class DividedGrid(Grid):
+    """A grid whose further tables say where the rows lie inside its bins.
 
-    def read(digits: Sequence[Digit]) -> tuple[Cells, tuple[Cells, list[Step]] | None]:
-        cells, steps = bins, []
-        for digit in digits:
-            steps.append(_divide(cells, digit, totals, is_heavy, split))
-            cells = steps[-1].children
-        levels = *map(_without_divided, steps), cells
-        # Only the host warns, so only it keeps a record of the division.
-        record = (bins, steps) if xp is np else None
-        return jax.tree.map(functools.partial(_joined, length), *levels), record
+    Tables have the shape `(2, labels, slots)`, with the negatives first. Table 0 counts the bins.
+    """
 
-    cells, division = if_needed(is_heavy, lambda: read(digits), lambda: read(()))
-    lowest = xp.where(cells.size > 0, cells.lowest, -INFINITY)[0]
-    counted = Tally(
-        positives=cells.mass[1],
-        negatives=cells.mass[0],
-        lowest=from_ordinal(lowest),
-        highest=from_ordinal(lowest + (cells.size[0] - 1).clip(0)),
-        lean=split.lean * (cells.size[0] != 1).astype(np.float32),
-        above=(cells.above[1], cells.above[0]),
-    )
-    if split is not Split.ESTIMATE:
-        return counted
-    balances = cells.balance[1], cells.balance[0]
-    return dataclasses.replace(
-        counted, balances=balances, lean=cells.lean[0], digits=digits, division=division
-    )
+    key: MonotoneKey
+    needs_unit_interval: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def by_hash_bit(self, table: Array) -> tuple[Array, Array]:
+        """From table 0, the mass in each bin of the rows with a hash bit of 0, and of 1."""
+
+    @abc.abstractmethod
+    def digits(self, tables: list[Array]) -> list[Digit]:
+        """The digits of the key by which a bin is divided, and then its parts."""
+
+    def may_be_ties(self, table: Array, is_divided: Array) -> Array:
+        """Whether all the rows of each bin could have one score, as `(labels, bins)`."""
+        zeros, ones = self.by_hash_bit(table)
+        return ~(zeros.any(0) & ones.any(0))
+
+    def needs_division(self, table: Array) -> Array:
+        """Whether any bin of each label is heavy enough for its inner order to matter."""
+        mass = operator.add(*self.by_hash_bit(table))
+        return (mass.max(-1) > _LIGHT * mass.sum(-1)).any(0)
+
+    def tally(self, tables: list[Array], split: Split, *, divide: bool = True) -> Tally:
+        """The tally of the bins and, with `divide`, of the children of those that matter most."""
+        (zeros, ones), digits, edges = (
+            self.by_hash_bit(tables[0]),
+            self.digits(tables),
+            self.key.edges,
+        )
+        xp, mass = namespace(zeros), zeros + ones
+        totals = mass.sum(-1, keepdims=True)
+        geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
+        geometry = jax.tree.map(
+            lambda x: xp.broadcast_to(x, mass[:1].shape), opaque(geometry, mass)
+        )
+        cells = Cells.of(geometry, mass, ratio(zeros - ones, mass), totals)
+        if divide:
+            levels, is_wanted = [], self.needs_division(tables[0])[None, :, None]
+            for digit in digits:
+                whole, cells = _divide(cells, digit, totals, is_wanted, split)
+                levels.append(whole)
+            cells = jax.tree.map(lambda *fields: xp.concatenate(fields, -1), *levels, cells)
+
+        lowest = xp.where(cells.size > 0, cells.lowest, -INFINITY)[0]
+        counted = Tally(
+            positives=cells.mass[1],
+            negatives=cells.mass[0],
+            lowest=from_ordinal(lowest),
+            highest=from_ordinal(lowest + (cells.size[0] - 1).clip(0)),
+            above=(cells.above[1], cells.above[0]),
+        )
+        if split is not Split.ESTIMATE:
+            return dataclasses.replace(
+                counted, lean=split.lean * (cells.size[0] != 1).astype(np.float32)
+            )
+        balances = cells.balance[1], cells.balance[0]
+        return dataclasses.replace(counted, balances=balances, lean=cells.lean[0], digits=digits)
 
 
 def _most_at_stake(cells: Cells, totals: Array, number: int) -> Array:
@@ -72,8 +100,10 @@ def _most_at_stake(cells: Cells, totals: Array, number: int) -> Array:
     return top_indices(namespace(stake).where(cells.size[0] > 1, stake, 0), number)
 
 
-def _divide(cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: Split) -> Step:
-    """Divides the cells with the most at stake. The children of one that stays whole are empty."""
+def _divide(
+    cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: Split
+) -> tuple[Cells, Cells]:
+    """The cells, with those that were divided now empty, and the children of the chosen cells."""
     xp, chosen = namespace(totals), _most_at_stake(cells, totals, digit.divided)[..., None]
     parent = jax.tree.map(lambda x: look_up(x, chosen), cells)
     totals, (prefix, lowest, size) = totals[..., None], digit.children(parent.prefix)
@@ -107,7 +137,9 @@ def _divide(cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: 
     children = Cells.of((prefix, lowest, size), mass, xp.where(size == 1, 1, balance), totals)
     children = children._replace(above=children.above + parent.above)
     children = jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
-    return Step(cells, chosen[None, ..., 0], is_divided[..., 0], is_tie[..., 0], ceiling, children)
+    is_gone = put(xp.zeros_like(cells.size, bool), chosen[None, ..., 0], is_divided[..., 0])
+    mass, size = (xp.where(is_gone, 0, x) for x in (cells.mass, cells.size))
+    return cells._replace(mass=mass, size=size), children
 
 
 def _estimate(
@@ -144,18 +176,3 @@ def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
         for table in (digit.table, digit.by_sign[0] + digit.by_sign[1])
     )
     return claims + namespace(claims).maximum(*left)
-
-
-def _without_divided(step: Step) -> Cells:
-    xp, cells = namespace(step.chosen), step.cells
-    is_gone = put(xp.zeros_like(cells.size, bool), step.chosen, step.is_divided)
-    return cells._replace(
-        mass=xp.where(is_gone, 0, cells.mass), size=xp.where(is_gone, 0, cells.size)
-    )
-
-
-def _joined(length: int, *levels: Array) -> Array:
-    """One field of all the levels, with cells that are not in use to make up a fixed length."""
-    xp, first = namespace(levels[0]), levels[0]
-    unused = xp.zeros((*first.shape[:-1], length - sum(x.shape[-1] for x in levels)), first.dtype)
-    return xp.concatenate([*levels, unused], -1)

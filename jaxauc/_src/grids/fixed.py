@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxauc._src import settings
 from jaxauc._src.grids.grid import Grid
-from jaxauc._src.inputs.conversion import for_device
+from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque
 from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.numerics.floats import from_ordinal, ordinal
@@ -139,7 +139,7 @@ class CustomGrid(FixedGrid):
     def of(cls, thresholds: ArrayLike) -> "CustomGrid":
         if is_traced(thresholds):
             raise ValueError("thresholds are static; got a traced array. Make them with NumPy.")
-        values = np.asarray(for_device("thresholds", thresholds), np.float32)
+        values = np.asarray(for_device(as_array("thresholds", thresholds)), np.float32)
         if values.ndim > 1 or values.size == 0 or not np.isfinite(values).all():
             raise ValueError(
                 f"thresholds must be a list of one or more finite float32 values; got {values}."

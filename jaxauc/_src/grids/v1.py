@@ -6,17 +6,15 @@ ceiling on each part, so the same division reads it, one level deep.
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from jaxauc._src.grids import division
 from jaxauc._src.grids.cells import Digit
-from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import HALF, INFINITY, MonotoneKey
 from jaxauc._src.numerics.backends import Array, namespace
 from jaxauc._src.numerics.floats import ordinal
-from jaxauc._src.tally import Split, Tally
 
 # The octaves from `2 ** start` to `2 ** stop`, with `2 ** density` bins in each.
 type Runs = tuple[tuple[int, int, int], ...]
@@ -67,11 +65,10 @@ class KeyV1(MonotoneKey):
 
 
 @dataclasses.dataclass(frozen=True)
-class GridV1(Grid):
+class GridV1(division.DividedGrid):
     resolution: str
     key: KeyV1
     divided: int  # How many bins a reader divides.
-    needs_unit_interval: ClassVar[bool] = False
 
     @property
     def setting(self) -> str:
@@ -85,10 +82,16 @@ class GridV1(Grid):
         key = self.key(ordinal(scores)).astype(np.uint32)
         return key >> self.key.low_bits, key % self.table_sizes[1]
 
-    def tally(self, tables: list[Array], split: Split) -> Tally:
-        parts = Digit(self.key, self.key.low_bits, 0, self.divided, tables[1], worst_fit=1)
-        # With no signs, any bin may be a tie, and only a perfect fit shows that it is one.
-        return division.tally(tables[0], namespace(tables[0]).ones_like(tables[0]), [parts], split)
+    def by_hash_bit(self, table: Array) -> tuple[Array, Array]:
+        # This format has no hash. As if every bit were 0, any bin may then be a tie, and only a
+        # perfect fit in one part's slot shows that it is one.
+        return table, namespace(table).zeros_like(table)
+
+    def digits(self, tables: list[Array]) -> list[Digit]:
+        return [Digit(self.key, self.key.low_bits, 0, self.divided, tables[1], worst_fit=1)]
+
+    def may_be_ties(self, table: Array, is_divided: Array) -> Array:
+        return is_divided
 
 
 _MAGNITUDES = (

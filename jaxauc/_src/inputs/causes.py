@@ -1,12 +1,15 @@
 """Why a row can be invalid, and the totals that say whether a label has a result."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxauc._src.inputs.conversion import STREAM_ID_ADVICE
 from jaxauc._src.numerics.backends import Array
+
+# The rows that a label must have, for a reader to give it a value.
+type Needs = Literal["nothing", "rows", "positives", "both classes"]
 
 
 class Cause(enum.IntEnum):
@@ -51,7 +54,8 @@ class Cause(enum.IntEnum):
     SCORE_RANGE = (
         6,
         "rows have a score outside [0, 1]",
-        "for logits, give a log loss `from_logits=True`, and an AUC no `num_thresholds=`",
+        "for logits, give a log loss `from_logits=True`, and an AUC no `num_thresholds=`; for "
+        "log-probabilities, pass their exponential",
     )
     DECAY_FACTOR = 7, "calls of `decay` had a factor outside [0, 1]", "they scaled nothing"
     LOST = 8, "rows were lost from a buffer", "`check` of the buffer says why"
@@ -94,6 +98,14 @@ class LabelTotals(NamedTuple):
     def is_sound(self) -> Array:
         """For each label, whether no row was invalid and no sum has left the range of floats."""
         return (self.invalid == 0).all(-1) & ~self.too_heavy() & ~self.too_light()
+
+    def has_value(self, needs: Needs) -> Array:
+        """For each label, whether it is sound and has the rows that a reader needs."""
+        p, n = self.positives > 0, self.negatives > 0
+        has_rows: Any = {"nothing": True, "rows": p | n, "positives": p, "both classes": p & n}[
+            needs
+        ]
+        return self.is_sound() & has_rows
 
     def too_light(self) -> Array:
         p, n = ((mass > 0) & (mass < least_mass(mass)) for mass in (self.positives, self.negatives))

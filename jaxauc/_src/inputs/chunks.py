@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.inputs.conversion import Inputs, for_device
 from jaxauc._src.inputs.shapes import count_rows
 
 # Adding this many scores takes several times as long as a call from Python does.
 HOST_CHUNK = 2**16
-# The scratch arrays for this many scores take about 25 MB.
-LOOP_CHUNK = 2**20
+# The scratch arrays for this many scores take about 1.5 MB, and so stay in a CPU's cache.
+LOOP_CHUNK = 2**16
 # `jit(in_shardings=...)` can shard an axis without the trace seeing it, and a slice of that axis
 # would gather it. So a chunk takes a piece from each of this many blocks of the axis.
 _BLOCKS = 16
@@ -36,10 +36,10 @@ def on_host(batch: Inputs, size: int) -> Iterator[Inputs]:
         return x.reshape(num_rows, x.shape[-1])
 
     def chunk(x: np.ndarray, start: int) -> np.ndarray:
-        rows = x[start : start + length]
+        rows = np.asarray(for_device(x[start : start + length]))
         if len(rows) == length:
             return rows
-        return np.concatenate([rows, np.zeros((length - len(rows), x.shape[1]), x.dtype)])
+        return np.concatenate([rows, np.zeros((length - len(rows), x.shape[1]), rows.dtype)])
 
     mask = np.ones((*leading, 1), bool) if batch.mask is None else batch.mask
     arrays = [x if x is None else flat(np.asarray(x)) for x in batch._replace(mask=mask)]

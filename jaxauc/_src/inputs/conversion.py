@@ -2,8 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ _TIMES = datetime.date, datetime.timedelta
 
 def as_array(name: str, value: ArrayLike) -> Array:
     """The argument as an array of real numbers. It stays on its device, or on the host."""
-    array = _gather(name, value)
+    array = gather(name, value)
     if array.dtype.kind in "mM" or (array.dtype == object and isinstance(array.item(0), _TIMES)):
         raise ValueError(
             f"{name} holds times, whose unit could differ between batches. Pass numbers, "
@@ -31,14 +30,14 @@ def as_array(name: str, value: ArrayLike) -> Array:
     )
     if not real:
         raise ValueError(
-            f"{name} must hold real numbers or booleans; got dtype {array.dtype}. Convert text "
-            "with `labels == 'spam'` or `np.unique(ids, return_inverse=True)[1]`, and fill missing "
-            "values, as in `mask.fillna(False)` or `frame.to_numpy(float, na_value=np.nan)`."
+            f"{name} must hold real numbers or booleans; got dtype {array.dtype}. For labels that "
+            "are text, compare them, as in `labels == 'spam'`. For ordered categories, pass their "
+            "codes, as in `scores.cat.codes`."
         )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def _gather(name: str, value: ArrayLike) -> Array:
+def gather(name: str, value: ArrayLike) -> Array:
     """One array from a container, or from nested lists of numbers and arrays."""
     if isinstance(value, jax.Array):
         return value
@@ -50,18 +49,40 @@ def _gather(name: str, value: ArrayLike) -> Array:
             f"{name} is or holds a NumPy masked array, whose mask would be lost. With "
             f"`x = np.ma.asarray({name})`, pass `x.data` and `mask=~np.ma.getmaskarray(x)`."
         )
-    array = namespace(*samples).asarray(value)
+    try:
+        array = namespace(*samples).asarray(value)
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(_unreadable(name, value)) from error
     if array.dtype != object:
         return array
+    if (
+        not array.ndim
+        and array.item() is value
+        and not isinstance(value, (numbers.Number, *_TIMES))
+    ):
+        raise ValueError(_unreadable(name, value))
     # A data frame of mixed or nullable columns gives objects, and a database gives `Decimal`s.
-    array = np.array(array.tolist())
-    are_numbers = array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat)
-    return array.astype(float) if are_numbers else array
+    values = [np.nan if _is_missing(x) else x for x in array.flat]
+    are_numbers = all(isinstance(x, numbers.Number | np.bool) for x in values)
+    array = np.array(values, None if are_numbers else object).reshape(array.shape)
+    return array.astype(float) if are_numbers and array.dtype == object else array
 
 
-def for_device(name: str, value: ArrayLike) -> Array:
-    """`as_array`, with wide host types rounded to float32. `jit` would wrap an int64 around."""
-    array = as_array(name, value)
+def _unreadable(name: str, value: object) -> str:
+    return (
+        f"NumPy cannot read {name}, a {type(value).__name__}, as an array of numbers. Pass a dense "
+        "array on the host, as from a sparse matrix's `.toarray()` or a tensor's "
+        "`.detach().float().cpu().numpy()`."
+    )
+
+
+def _is_missing(x: Any) -> bool:
+    """Whether this is None, or a marker such as pandas's NA, which any comparison gives back."""
+    return x is None or (not isinstance(x, bool | np.bool) and (x != x) is x)
+
+
+def for_device(array: Array) -> Array:
+    """Rounds a wide host array to float32. `jit` would wrap an int64 around."""
     if isinstance(array, np.ndarray) and array.dtype.itemsize > 4:
         with np.errstate(over="ignore"):
             return array.astype(np.float32)
@@ -70,7 +91,7 @@ def for_device(name: str, value: ArrayLike) -> Array:
 
 def as_ids(name: str, value: ArrayLike) -> Array:
     """`as_array`, for the integer ids of a whole data set."""
-    ids = _gather(name, value)
+    ids = gather(name, value)
     if ids.size and ids.dtype.kind not in "biu":
         raise ValueError(
             f"{name} must be integer ids; got dtype {ids.dtype}. Pass "
@@ -81,7 +102,7 @@ def as_ids(name: str, value: ArrayLike) -> Array:
 
 def as_stream_ids(name: str, value: ArrayLike) -> Array:
     """`as_array`, for the ids of one batch, which `jit` would wrap around past 32 bits."""
-    ids = _gather(name, value)
+    ids = gather(name, value)
     are_integers = not ids.size or ids.dtype.kind in "biu"
     if not are_integers or (isinstance(ids, np.ndarray) and (ids.astype(np.int32) != ids).any()):
         raise ValueError(
@@ -103,18 +124,13 @@ class Inputs(NamedTuple):
 
 
 def inputs_of(
-    convert: Callable[[str, ArrayLike], Array],
     labels: ArrayLike,
     scores: ArrayLike,
     weights: ArrayLike | None,
     mask: ArrayLike | None,
     slices: ArrayLike | None = None,
 ) -> Inputs:
-    """Converts each array that was given, with `as_array` or `for_device`."""
-    return Inputs(
-        convert("labels", labels),
-        convert("scores", scores),
-        None if weights is None else convert("weights", weights),
-        None if mask is None else convert("mask", mask),
-        None if slices is None else convert("slices", slices),
-    )
+    """Converts each array that was given."""
+    optional = {"weights": weights, "mask": mask, "slices": slices}
+    given = {name: as_array(name, x) for name, x in optional.items() if x is not None}
+    return Inputs(as_array("labels", labels), as_array("scores", scores), **given)

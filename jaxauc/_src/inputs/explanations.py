@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
-from jaxauc._src.inputs.causes import Cause, LabelTotals
+from jaxauc._src.inputs.causes import Cause, LabelTotals, Needs
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 
 _PACKAGE = f"{pathlib.Path(__file__).parents[2]}{os.sep}"
+# A message names this many labels, so that it fits in a few lines.
+_MOST_NAMED = 10
 _SILENCED = contextvars.ContextVar[tuple[type[Warning], ...]]("silenced", default=())
 
 
@@ -42,8 +44,19 @@ _NAN_LABEL = (
 _EMPTY = "there are no rows (none was added, or all were masked, weighed nothing or decayed away)"
 
 
-def explain_totals(totals: LabelTotals, task: Task, *, needs_both_classes: bool = True) -> str:
-    """Why some label has no result, or an empty string if all have one. It runs on the host."""
+def explain_totals(
+    totals: LabelTotals,
+    task: Task,
+    *,
+    needs: Needs = "both classes",
+    labels: Array | None = None,
+    averaged: bool = False,
+) -> str:
+    """Why some label has no result, or an empty string if all have one. It runs on the host.
+
+    If `labels` flags those whose result is NaN, a missing class is reported only for those.
+    With `averaged`, it says that such a label is left out of the mean.
+    """
     with np.errstate(over="ignore"):
         sound, too_heavy = totals.is_sound(), totals.too_heavy()
     found = []
@@ -52,21 +65,30 @@ def explain_totals(totals: LabelTotals, task: Task, *, needs_both_classes: bool 
             what, advice = cause.what, cause.advice
             if task.soft and cause is Cause.FRACTIONAL_LABEL:
                 what, advice = _NAN_LABEL
-            where = "" if cause is Cause.SLICE else _for(task, counts > 0)
+            where = "" if cause is Cause.SLICE else name_labels(task, counts > 0)
             found.append(f"{count:,.0f} {what}{where} ({advice})")
     for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (totals.too_light(), _TOO_LIGHT):
         if flags.any():
-            found.append(f"{what}{_for(task, flags)} ({advice})")
+            found.append(f"{what}{name_labels(task, flags)} ({advice})")
     is_empty = sound & (totals.positives == 0) & (totals.negatives == 0)
     if is_empty.all():
         return _EMPTY
-    missing = {"rows": is_empty}
-    if needs_both_classes:
-        missing = {"positives": totals.positives == 0, "negatives": totals.negatives == 0}
+    missing = {"rows": is_empty} if needs == "rows" else {"positives": totals.positives == 0}
+    if needs == "both classes":
+        missing["negatives"] = totals.negatives == 0
     for name, flags in missing.items():
-        if (absent := sound & flags).any():
-            found.append(f"there are no {name}{_for(task, absent)}{_left_out(task, absent)}")
+        if (absent := sound & flags & (True if labels is None else labels)).any():
+            outcome = ", so its value is NaN" if absent.sum() == 1 else ", so their values are NaN"
+            outcome = "" if absent.all() else _left_out(task, absent) if averaged else outcome
+            found.append(f"there are no {name}{name_labels(task, absent)}{outcome}")
     return "; ".join(found)
+
+
+def _left_out(task: Task, absent: Array) -> str:
+    if task.num_slices is not None:
+        return ""
+    noun = "class" if task.kind == "classes" else "label"
+    return f", so {noun} {listed(np.flatnonzero(absent).tolist())} is left out of the mean"
 
 
 def _num_rows(task: Task, cause: Cause, counts: Array) -> float:
@@ -77,27 +99,24 @@ def _num_rows(task: Task, cause: Cause, counts: Array) -> float:
     return np.ceil(counts.max(1).sum() if task.kind == "classes" else counts.sum())
 
 
-def _listed(names: Sequence[object]) -> str:
-    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
-
-
-def _for(task: Task, flags: Array) -> str:
-    """Words that name the flagged labels and slices, such as " for label 3"."""
+def name_labels(task: Task, flags: Array) -> str:
+    """Words that name the first few flagged labels and slices, such as " for label 3"."""
     if flags.size == 1:
         return ""
-    if task.num_slices is None or task.size == 1:
-        noun = "label" if task.num_slices is None else "slice"
-        return f" for {noun} {_listed(np.flatnonzero(flags).tolist())}"
-    pairs = np.argwhere(task.by_slice(flags)).tolist()
-    return f" for (slice, label) {_listed([tuple(pair) for pair in pairs[:11]])}"
+    names: Sequence[object] = np.flatnonzero(flags).tolist()
+    noun = "label" if task.num_slices is None else "slice"
+    if task.num_slices is not None and task.size > 1:
+        noun, names = (
+            "(slice, label)",
+            [divmod(i, task.size) for i in np.flatnonzero(flags).tolist()],
+        )
+    return f" for {noun} {listed(names)}"
 
 
-def _left_out(task: Task, absent: Array) -> str:
-    """Words that say which labels are left out of a mean."""
-    if absent.all() or task.num_slices is not None:
-        return ""
-    noun = "class" if task.kind == "classes" else "label"
-    return f", so {noun} {_listed(np.flatnonzero(absent).tolist())} is left out of the mean"
+def listed(names: Sequence[object]) -> str:
+    """The first few names and, if there are more, their number."""
+    rest = f", ... ({len(names):,} in all)" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(str, names[:_MOST_NAMED])) + rest
 
 
 def warn(message: str, category: type[Warning]) -> None:

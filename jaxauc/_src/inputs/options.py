@@ -84,6 +84,11 @@ class Task(NamedTuple):
     def slice_axis(self) -> tuple[int, ...]:
         return () if self.num_slices is None else (self.num_slices,)
 
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The sizes of the slice axis and the label axis, if a result has them."""
+        return self.slice_axis + (() if self.kind == "binary" else (self.size,))
+
     def by_slice(self, values: Any) -> Any:
         """Splits the first axis into slices and labels. With no slices there is one."""
         slices = self.num_slices or 1
@@ -112,7 +117,12 @@ def one_of(name: str, value: Any, literal: Any) -> Any:
 
 def curve_name(curve: str, literal: Any = Curve) -> Any:
     """The checked name of a curve, in upper case."""
-    return one_of("curve", str(curve).upper(), literal)
+    return one_of("curve", text_of(curve).upper(), literal)
+
+
+def text_of(option: Any) -> str:
+    """A string, or the value of an enum of strings, which is how Keras keeps its options."""
+    return str(getattr(option, "value", option))
 
 
 def at_most_one(**options: object) -> None:
@@ -141,9 +151,10 @@ def fractions(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> 
     return _floats(name, value, lambda x: 0 <= x <= 1 and x not in exclude, f"lie in {interval}")
 
 
-def amounts(name: str, value: ArrayLike) -> Array:
+def amounts(name: str, value: ArrayLike, *, allow_zero: bool = True) -> Array:
     """Floats from 0 up. The caller checks the range of traced ones."""
-    return _floats(name, value, lambda x: x >= 0, "be a number of rows, or a weight, from 0 up")
+    rule = f"be a number of rows, or a weight, {'from 0 up' if allow_zero else 'above 0'}"
+    return _floats(name, value, lambda x: x > 0 or (x == 0 and allow_zero), rule)
 
 
 def _floats(name: str, value: ArrayLike, is_valid: Callable[[float], bool], rule: str) -> Array:

@@ -24,6 +24,30 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def require_plain(array: Any) -> None:
+    """Refuses the two kinds of JAX array whose value is not there to be read."""
+    if isinstance(array, jax.Ref):
+        raise ValueError(
+            "Expected a state of arrays; got one of refs. Read them first: "
+            "`jax.tree.map(lambda ref: ref[...], state)`."
+        )
+    if isinstance(array, jax.Array) and jax.typeof(array).sharding.spec.unreduced:
+        raise ValueError(
+            "Expected a state that is summed over devices; got an unreduced one. Sum it first: "
+            "`jax.reshard(state, jax.P())`."
+        )
+
+
+def is_staging() -> bool:
+    """Whether `jit` or a loop is tracing this call, so that even work on constants is compiled."""
+    return is_traced(_constant())
+
+
+@jax.jit
+def _constant() -> jax.Array:
+    return jax.numpy.zeros(())
+
+
 def is_on_host(tree: object) -> bool:
     return namespace(*jax.tree.leaves(tree)) is np
 

@@ -16,12 +16,10 @@ from jaxauc._src.numerics.limbs import Limbs
 
 def histogram(entries: Entries, size: int, axis_name: Hashable | None = None) -> Limbs:
     """The sum of the amounts at each of `size` places, over all devices along `axis_name`."""
-    on_gpu = functools.partial(_by_one_scatter, entries, size)
     sums = lax.platform_dependent(
         cpu=functools.partial(_by_scatter, entries, size),
-        cuda=on_gpu,
-        rocm=on_gpu,
-        default=functools.partial(products.histogram, entries, size),
+        tpu=functools.partial(products.histogram, entries, size),
+        default=functools.partial(_by_one_scatter, entries, size),
     )
     sums = collectives.psum(sums, axis_name)
     return limbs.from_int32(sums) if entries.are_counts else sums

@@ -18,6 +18,13 @@ def first_rows(x: Array, count: Array) -> Array:
     return x[:count] if isinstance(x, np.ndarray) else x
 
 
+def in_rows(values: Array, lengths: Array, fill: Any) -> np.ndarray:
+    """Cuts flat host values into rows of these lengths, and pads the short rows with `fill`."""
+    rows = np.full((len(lengths), lengths.max()), fill, values.dtype)
+    rows[np.arange(rows.shape[1]) < lengths[:, None]] = values
+    return rows
+
+
 def distinct(x: Array, expected: int) -> Array:
     """The distinct values, ascending. On a device, the first `expected`, padded with the lowest."""
     return np.unique(x) if isinstance(x, np.ndarray) else jnp.unique(x, size=expected)
@@ -56,7 +63,7 @@ def put(array: Any, indices: Any, values: Array | float) -> Array:
     return array
 
 
-def replaced(array: Array, index: Any, values: Array) -> Array:
+def replaced(array: Array, index: Any, values: Array | float) -> Array:
     """A copy of `array` with `values` at a static index."""
     if isinstance(array, jax.Array):
         return array.at[index].set(values)

@@ -10,14 +10,15 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
+from jaxauc._src.inputs.causes import Needs
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.numerics.backends import Array, ArrayLike, log1p, may_be_true, namespace, ratio
 from jaxauc._src.numerics.scans import sum_after, sum_before
-from jaxauc._src.readers import crowding, reading
+from jaxauc._src.readers import reading
 from jaxauc._src.readers.averaging import Mean
-from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import in_line
 from jaxauc._src.readers.points import precision
+from jaxauc._src.readers.reading import Query
 from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Source, Tally
 
@@ -80,9 +81,14 @@ class Area:
     as_keras: bool = False
 
     def __call__(self, x: Readable) -> jax.Array:
+        return reading.read(self.query, x)
+
+    @property
+    def query(self) -> Query:
         one_sided = self.method in ("minoring", "majoring")
-        needs = "positives" if self.curve == "PR" else "both classes"
-        return reading.read(_compute, x, certain=one_sided, needs=needs, **vars(self))
+        needs: Needs = "positives" if self.curve == "PR" else "both classes"
+        how = ("curve", self.curve), ("method", self.method), ("as_keras", self.as_keras)
+        return Query(_compute, how, self.average, needs, certain=one_sided)
 
 
 def check_options(
@@ -96,28 +102,14 @@ def check_options(
     return options.curve_name(curve)
 
 
-def quiet_roc_auc(x: Readable) -> Array:
-    """The ROC AUC, averaged over labels, with no warning of NaN or of crowding."""
-    return reading.evaluate(_compute, x, needs="both classes", **vars(Area())).result
-
-
 def _compute(
-    source: Source,
-    tally: Tally,
-    *,
-    curve: Curve,
-    method: SummationMethod,
-    as_keras: bool,
-) -> Estimated:
+    source: Source, tally: Tally, *, curve: Curve, method: SummationMethod, as_keras: bool
+) -> Array:
     if curve == "ROC":
-        area = roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
-        return Estimated(area, crowding.of_pairs(source, tally))
+        return roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
     if curve == "PRGAIN":
-        return Estimated(
-            _gain_area(in_line(source, tally), method, as_keras),
-            crowding.of_precision(source, tally),
-        )
-    return Estimated(_pr_area(tally, method, as_keras), crowding.of_precision(source, tally))
+        return _gain_area(in_line(source, tally), method, as_keras)
+    return _pr_area(tally, method, as_keras)
 
 
 def over_positives(tally: Tally, values: Array) -> Array:
@@ -210,11 +202,11 @@ def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
       0.8333
     """
     check_options(average=average)
-    return reading.read(_average_precision, x, average=average, needs="positives")
+    return reading.read(Query(_average_precision, average=average, needs="positives"), x)
 
 
-def _average_precision(source: Source, tally: Tally) -> Estimated:
-    return Estimated(mean_precision(tally), crowding.of_precision(source, tally))
+def _average_precision(source: Source, tally: Tally) -> Array:
+    return mean_precision(tally)
 
 
 def mean_precision(tally: Tally) -> Array:
@@ -262,16 +254,12 @@ def partial_auc(
     """
     check_options(average=average)
     max_fpr = options.fraction("max_fpr", max_fpr, exclude=(0,))
-    return reading.read(
-        _partial_auc, x, max_fpr, standardized=standardized, average=average, needs="both classes"
-    )
+    query = Query(_partial_auc, (("standardized", standardized),), average, "both classes")
+    return reading.read(query, x, max_fpr)
 
 
-def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: bool) -> Estimated:
-    margin = crowding.of_pairs(
-        source, tally, max_fpr, max_fpr * (2 - max_fpr) if standardized else 1
-    )
-    return Estimated(partial_area(tally, max_fpr, standardized=standardized), margin)
+def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: bool) -> Array:
+    return partial_area(tally, max_fpr, standardized=standardized)
 
 
 def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:

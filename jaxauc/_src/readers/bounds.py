@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from jaxauc._src.inputs.causes import Needs
 from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
 from jaxauc._src.numerics.backends import Array, namespace, ratio
 from jaxauc._src.numerics.floats import ordinal
 from jaxauc._src.readers import areas, reading
-from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.points import precision
+from jaxauc._src.readers.reading import Query
 from jaxauc._src.state.sources import Readable, takes_readable
 from jaxauc._src.tally import Interval, Source, Split, Tally
 
@@ -18,6 +19,8 @@ _ROUNDING = 2.0**-20
 @takes_readable
 def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macro") -> Interval:
     """An interval that is certain to hold the exact ROC AUC or average precision of the rows.
+
+    That is the exact value of the scores as float32, which is how a state or a buffer takes them.
 
     A grid does not know the order of the rows in one cell. The ends put those in the worst and in
     the best order, and are then stretched to hold the reported value. They say nothing of sampling,
@@ -41,26 +44,23 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
     """
     areas.check_options(average=average)
     curve = curve_name(curve, BoundedCurve)
-    needs = "both classes" if curve == "ROC" else "positives"
-    return reading.read(_bounds, x, curve=curve, average=average, needs=needs)
+    needs: Needs = "both classes" if curve == "ROC" else "positives"
+    return reading.read(Query(_bounds, (("curve", curve),), average, needs, figures=None), x)
 
 
-def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Estimated:
+def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Interval:
     value: Any = areas.roc_area(reported) if curve == "ROC" else areas.mean_precision(reported)
     if not source.binned:
-        return Estimated(Interval(value, value), None)
-    lower, upper = _by_counts_alone(source, curve=curve)
-    # The counts alone hold the exact value. An estimate can stray a little past what they allow.
-    lower, upper = namespace(value).minimum(lower, value), namespace(value).maximum(upper, value)
-    return Estimated(Interval((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1)), None)
-
-
-def _by_counts_alone(source: Source, *, curve: BoundedCurve) -> tuple[Array, Array]:
-    if curve == "PR":
+        return Interval(value, value)
+    if curve == "ROC":
+        lower, upper = (source.read(split, areas.roc_area) for split in (Split.WORST, Split.BEST))
+    else:
         # Moving positives up can lower the average precision, by breaking their ties. So the best
         # and the worst split would bound nothing here.
-        return _precision_range(source.tally(Split.CERTAIN))
-    return areas.roc_area(source.tally(Split.WORST)), areas.roc_area(source.tally(Split.BEST))
+        lower, upper = source.read(Split.CERTAIN, _precision_range)
+    # The counts alone hold the exact value. An estimate can stray a little past what they allow.
+    lower, upper = namespace(value).minimum(lower, value), namespace(value).maximum(upper, value)
+    return Interval((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1))
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:

@@ -4,13 +4,13 @@ In this file a bin is one point of the reliability curve, and has nothing to do 
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import holds_nan, warn_if_nan
+from jaxauc._src.inputs.explanations import holds_nan
 from jaxauc._src.inputs.options import Strategy
 from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_float
 from jaxauc._src.numerics.histogram import sum_runs
@@ -18,8 +18,8 @@ from jaxauc._src.numerics.indexing import search, take
 from jaxauc._src.numerics.loops import each_row
 from jaxauc._src.numerics.scans import monotone_cumsum
 from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import Line, in_line, with_ties_found
+from jaxauc._src.readers.reading import Query
 from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
@@ -27,7 +27,10 @@ MAX_BINS = 2**16
 # The exact scores of this many ties are looked up. Bfloat16 has this many values in the top eight
 # octaves, which decide a mean probability, and each lies at the bottom of its cell.
 _MOST_TIES = 1024
-_OUTSIDE = "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`)"
+_OUTSIDE = (
+    "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`; for "
+    "log-probabilities, which are never above 0, give `update` or `exact` their exponential)"
+)
 
 
 class Calibration(NamedTuple):
@@ -88,22 +91,29 @@ def calibration(
             "`update` the softmax, and leave out `from_logits`."
         )
     strategy = options.one_of("strategy", strategy, Strategy)
-    settings: Any = {"from_logits": bool(from_logits), "num_bins": num_bins, "strategy": strategy}
-    result, margin = reading.evaluate(_calibration, x, **settings)
-    crowding.warn_if_open(margin)
-
-    def cause() -> str:
-        if found := reading.explain(x, needs_both_classes=False):
-            return found
-        return _OUTSIDE if holds_nan(result.ece) else reading.explain(x)
-
-    warn_if_nan((result.ece, result.ratio), cause)
+    how = ("from_logits", bool(from_logits)), ("num_bins", num_bins), ("strategy", strategy)
+    # Even bins have fixed edges, so the order of the rows in a cell hardly matters to them.
+    query = Query(_calibration, how, figures=_figures if strategy == "quantile" else None)
+    result, doubt = reading.evaluate(query, x)
+    crowding.warn_of(doubt, task_of(x))
+    if holds_nan(result.ece):
+        reading.warn_of_nan(x, np.isnan(result.ece).ravel(), _OUTSIDE, needs="rows")
+    elif holds_nan(result.ratio):
+        reading.warn_of_nan(
+            x, np.isnan(result.ratio).ravel(), "", needs="positives", what="The ratio is"
+        )
     return reading.for_user(x, result)
+
+
+def _figures(result: Calibration) -> tuple[Array, Array]:
+    """The calibration error, and the share of all positives that each bin has."""
+    positives = np.nan_to_num(result.observed * result.weight)
+    return result.ece, ratio(positives, positives.sum(1, keepdims=True))
 
 
 def _calibration(
     source: Source, tally: Tally, *, from_logits: bool, num_bins: int, strategy: Strategy
-) -> Estimated:
+) -> Calibration:
     line = in_line(source, tally)
     xp, dtype = namespace(line.positives), widest_float(line.positives)
     positives, negatives = (total.astype(dtype) for total in line.totals)
@@ -117,7 +127,7 @@ def _calibration(
     outside = (is_outside & (line.positives + line.negatives > 0)).any(1, keepdims=True)
 
     if strategy == "quantile":
-        index, passed = _quantile_edges(source, line, low, num_bins)
+        index, passed = _quantile_edges(source, line, num_bins)
     else:
         index, passed = _uniform_edges(line, low, high, num_bins, from_logits)
     in_bins = functools.partial(_in_bins, index, passed)
@@ -137,10 +147,7 @@ def _calibration(
     )
     fields = [xp.where(defined, field, np.nan) for field in curve]
     fields += [xp.where(defined[:, 0], field, np.nan) for field in figures]
-    margin = crowding.at_thresholds(
-        source, tally, line.in_tally(index), (passed > 0) & (passed < 1)
-    )
-    return Estimated(Calibration(*fields), margin)
+    return Calibration(*fields)
 
 
 def _as_probability(scores: Array, from_logits: bool) -> Array:
@@ -156,19 +163,22 @@ def _uniform_edges(
     `low` and `high` are the probabilities between which each cell's rows are spread.
     """
     xp, last = namespace(low), low.shape[1] - 1
-    edges = np.linspace(0, 1, num_bins + 1)[-2:0:-1]
-    unrounded = np.log(edges / (1 - edges)) if from_logits else edges
-    rounded = unrounded.astype(line.lowest.dtype)
-    scores = xp.broadcast_to(rounded, (len(low), len(edges)))
-    above, reached = (points.count_above(line.lowest, scores, inclusive=x) for x in (False, True))
-    # A row at an edge belongs below it, unless rounding has raised the edge's score.
-    whole = xp.where((rounded <= unrounded)[None], above, reached)
-    low, high = (take(end, whole.clip(max=last)) for end in (low, high))
-    inside = (high - edges.astype(low.dtype)[None]).clip(0, high - low)
-    return whole.clip(max=last), xp.where(whole > last, 1, ratio(inside, high - low))
+    edges = np.arange(num_bins - 1, 0, -1) / num_bins
+    # The edges are rounded as the scores were, so that a score of 0.6 is at the edge 0.6, and
+    # belongs below it, although its float32 is 0.60000002.
+    scores = (np.log(edges / (1 - edges)) if from_logits else edges).astype(line.lowest.dtype)
+    scores = xp.broadcast_to(scores, (len(low), len(edges)))
+    whole = points.count_above(line.lowest, scores, inclusive=False)
+    index = whole.clip(max=last)
+    low, high = take(low, index), take(high, index)
+    passed = ratio((high - edges.astype(low.dtype)[None]).clip(0, high - low), high - low)
+    if line.digits:
+        # A tie that could be at the edge is taken to be there.
+        passed = xp.where(take(line.is_tie, index), 0, passed)
+    return index, xp.where(whole > last, 1, passed)
 
 
-def _quantile_edges(source: Source, line: Line, low: Array, num_bins: int) -> tuple[Array, Array]:
+def _quantile_edges(source: Source, line: Line, num_bins: int) -> tuple[Array, Array]:
     """The same for bins of equal weight. Only a cell that is known to be no tie is cut.
 
     Of n rows, the quantile q is interpolated at rank `q (n - 1)`. With weights, ranks are counted
@@ -184,15 +194,9 @@ def _quantile_edges(source: Source, line: Line, low: Array, num_bins: int) -> tu
         row = xp.minimum(row, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
     row = xp.maximum(row, total * 2.0**-40)
     steps, last = np.arange(num_bins - 1, 0, -1, dtype=dtype)[None], ratio(total, row) - 1
-    position = ratio(steps * last, np.array(num_bins, dtype))
-    if xp is np:
-        # This is rounded as in scikit-learn, where an edge can fall just short of its row.
-        position = np.linspace(0, 1, num_bins + 1)[None, -2:0:-1] * 100 / 100 * last
-    rank = xp.floor(position)
-    lower, upper = (points.cell_of(below, (rank + x) * row) for x in (0.5, 1.5))
-    start, end = take(low, lower), take(low, upper)
-    is_at_upper = (end > start) & (end - (end - start) * (rank + 1 - position) >= end)
-    index, rank = xp.where(is_at_upper, upper, lower), rank + is_at_upper.astype(dtype)
+    # The half keeps a whole quotient from falling just short, as it can in a float's division.
+    rank = xp.floor((steps * last + 0.5) / num_bins)
+    index = points.cell_of(below, (rank + 0.5) * row)
     if not line.digits:
         return index, xp.zeros_like(rank)
     kept = ratio((rank + 1) * row - take(below, index), take(mass, index))

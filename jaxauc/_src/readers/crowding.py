@@ -1,245 +1,242 @@
-"""How far a result of the default grid could be off, and the warning when that is too far.
+"""The rule for `CrowdingWarning`, which says that a result of the default grid could be wrong.
 
-A margin has two parts. Where many rows crowd into a cell, its error can have the same sign in
-every cell and label, so those errors add up. Where a few rows share a cell by chance, the errors
-are independent, and their squares add up. Functions here give None for a tally with no estimate.
+The counts do not give the order of the rows inside a cell, but they allow a best order (positives
+on top) and a worst one. The rule is to run the reader on both, and to warn if either result is more
+than `TOLERANCE` from the reported one. That larger distance is called the label's margin.
+
+All of this runs on the host, in NumPy, because nothing can warn under `jit`.
 """
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxauc._src.grids import shares
-from jaxauc._src.grids.cells import Cells, Digit, Step
-from jaxauc._src.inputs.explanations import CrowdingWarning, warn
-from jaxauc._src.numerics.backends import Array, ratio
-from jaxauc._src.numerics.indexing import look_up, put, take
-from jaxauc._src.readers.points import precision
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs.explanations import CrowdingWarning, name_labels, warn
+from jaxauc._src.inputs.options import Task
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.floats import from_ordinal, ordinal
+from jaxauc._src.numerics.indexing import in_rows
+from jaxauc._src.numerics.scans import starts_of_runs
+from jaxauc._src.state.auc import Counts
+from jaxauc._src.tally import Split, Tally
 
-_TOLERATED = 0.01
-
-
-class Margin(NamedTuple):
-    """For each label, how far crowding could move a result, and how far chance could."""
-
-    crowding: Array
-    chance: Array
-
-
-class Estimated(NamedTuple):
-    """What a reader gives to the wrapper: its result, and how far off that could be, if at all."""
-
-    result: Any
-    margin: Margin | None
-
-
-def of_pairs(
-    source: Source, tally: Tally, max_fpr: Array | float = 1.0, scale: Array | float = 1.0
-) -> Margin | None:
-    """The margin of the area under the ROC curve up to `max_fpr`, divided by `scale`."""
-
-    def effect(in_doubt: Array) -> Array:
-        first = tally.negatives_above - (in_doubt - tally.negatives).clip(0)
-        room = (max_fpr - ratio(first, tally.totals[1])).clip(0)
-        return np.minimum(ratio(in_doubt, tally.totals[1]), room) / scale
-
-    return _over_positives(source, tally, effect)
+TOLERANCE = 0.01
+# The errors of many labels mostly cancel in their mean, unless they share a direction. A plain mean
+# of the margins above this is taken to show that they do. It is 0.01 to 0.05 for labels with ten
+# positives each, whose mean is good, and 0.15 or more where saturated scores bias every label.
+_MOST_MEAN_MARGIN = 0.05
+# A bin counts as one tie only if it has this many rows. Eight different scores all have the same
+# hash bit once in 128 times, and two do half of the time.
+_LEAST_TIED_ROWS = 8
+# It must also lie in one cell of the estimate, apart from this share, which allows for rounding.
+_MOST_STRAYS = 1e-3
+# This many bins are checked together: enough to spread Python's overhead, in a few megabytes.
+_BINS_AT_ONCE = 2**17
 
 
-def of_precision(source: Source, tally: Tally) -> Margin | None:
-    """The margin of a mean of precisions: each positive could pass the negatives in doubt."""
-
-    def effect(in_doubt: Array) -> Array:
-        tp = tally.positives_above + tally.positives * (1 + tally.balances[0] ** 2) / 2
-        # Negatives in doubt that are not the cell's own may have been wrongly put above it.
-        spare = tally.negatives - in_doubt
-        fewest = tally.negatives_above + np.minimum(spare, spare / 2)
-        # Near the top of the ranking, half of them may instead have been wrongly put below it.
-        most = np.maximum(fewest + in_doubt, in_doubt / 2)
-        return precision(tp, fewest.clip(0)) - precision(tp, most)
-
-    return _over_positives(source, tally, effect)
-
-
-def _over_positives(
-    source: Source, tally: Tally, effect: Callable[[Array], Array]
-) -> Margin | None:
-    """The margin of a figure that is a mean over the positives.
-
-    `effect` says how far one positive's value could be off, given the mass of negatives in doubt.
-    """
-    if (doubts := _doubt_of(tally)) is None:
-        return None
-    in_doubt = doubts.at_row[1]
-    crowded = np.zeros_like(in_doubt)
-    for mass, loose, row in zip(
-        (tally.positives, tally.negatives),
-        doubts.inside,
-        source.row_weights(),
-        strict=True,
-    ):
-        # Chance accounts for three standard deviations of a cell's mass.
-        mass = np.maximum(mass, loose)
-        crowded = np.maximum(crowded, ratio((loose - 3 * mass**0.5 * row**0.5).clip(0), mass))
-    share = ratio(tally.positives, tally.totals[0])
-    whole = share * effect(in_doubt)
-    crowding = share * effect(np.minimum(crowded * np.maximum(tally.negatives, in_doubt), in_doubt))
-    by_bin = map(np.bincount, doubts.bins, whole - crowding)
-    # With many rows the estimate is midway between the extremes. With a few it can be at either.
-    return Margin(crowding.sum(1) / 2, np.array([np.linalg.norm(x) for x in by_bin]))
-
-
-def at_thresholds(source: Source, tally: Tally, index: Array, is_inside: Array) -> Margin | None:
-    """The margin of the rates at thresholds that lie inside the cells `index`, or at their edge."""
-    if (doubts := _doubt_of(tally)) is None:
-        return None
-    pairs = zip(doubts.inside, doubts.at_edge, strict=True)
-    return _of_rates(
-        source, tally, [np.where(is_inside, *(take(x, index) for x in pair)) for pair in pairs]
-    )
-
-
-def at_limits(source: Source, tally: Tally, index: Array) -> Margin | None:
-    """The margin of one rate where the other reaches a limit, at a row of the cells `index`."""
-    if (doubts := _doubt_of(tally)) is None:
-        return None
-    # The estimate already has half of the rows in doubt above that row, so it is off by half.
-    return _of_rates(source, tally, [take(x, index) / 2 for x in doubts.at_row])
-
-
-def at_budgets(source: Source, tally: Tally, index: Array, predicted: Array) -> Margin | None:
-    """The margin of the precision of the `predicted` rows that lie above the cells `index`.
-
-    Those rows can be so few that a mass which moves no rate decides their precision.
-    """
-    if (doubts := _doubt_of(tally)) is None:
-        return None
-    by_class = zip(doubts.at_edge, source.row_weights(), strict=True)
-    strays = np.sum([take(mass * (mass > 2 * row), index) for mass, row in by_class], 0)
-    worst = np.where(predicted > 0, ratio(strays, predicted), 0).max(1)
-    return Margin(worst, 0 * worst)
-
-
-def _of_rates(source: Source, tally: Tally, masses: list[Array]) -> Margin:
-    """The largest share of a class that is in doubt, where that is more than two rows."""
-    by_class = zip(masses, tally.totals, source.row_weights(), strict=True)
-    worst = np.max(
-        [ratio(m, total) * (m > 2 * row) for m, total, row in by_class], (0, 2), initial=0
-    )
-    return Margin(worst, 0 * worst)
-
-
-def warn_if_open(margin: Margin | None) -> None:
-    """Issues a `CrowdingWarning` if any result could be off by more than is tolerated."""
-    if margin is not None and (most := np.nan_to_num(np.add(*margin)).max()) > _TOLERATED:
-        warn(
-            "Scores crowd too closely for the grid to order them, so this result could be off by "
-            f"{min(most, 1):.2g}. For the exact value use `exact`, or `init(capacity=...)`. Or "
-            "spread the scores: pass logits for probabilities, subtract their centre, or with many "
-            "labels ask for `resolution='high'`.",
-            CrowdingWarning,
-        )
-
-
-class _Doubt(NamedTuple):
-    """How much mass could lie on the other side of where a tally has it, for each cell.
+class Doubt(NamedTuple):
+    """What a `CrowdingWarning` says.
 
     Attributes:
-      at_edge: The positives and the negatives that could cross the cell's lower edge.
-      inside: The masses that could cross a threshold within the cell.
-      at_row: The masses that could pass a row of the cell.
-      bins: The bin that the cell lies in. The cells of one bin can be off together.
+      margin: The most that any returned figure could be off.
+      labels: For each label of each slice, whether it is one of those concerned.
     """
 
-    at_edge: Any
-    inside: Any
-    at_row: Any
-    bins: Any
+    margin: float
+    labels: np.ndarray
 
 
-def _doubt_of(tally: Tally) -> _Doubt | None:
-    """How much mass the division could have misplaced, or None if the tally has no record of one.
+_GATHERED = contextvars.ContextVar[list[Doubt] | None]("gathered", default=None)
 
-    A cell that was not divided is in doubt as far as it is rough (see `shares.roughness`), unless
-    it is a tie. A divided cell passes to its children the share of its mass that could have gone to
-    the wrong child. This runs on the host, on arrays that are shaped as in `grids.cells`.
-    """
-    if tally.division is None:
-        return None
-    cells, steps = tally.division
-    found, bins, may_tie = [], cells.prefix, _share_of_ties(cells)
-    inherited: Any = np.zeros((2, *cells.mass.shape), np.float32)
-    width = cells.mass.shape[-1]
-    for step, digit in zip(steps, tally.digits, strict=False):
-        # For a cell that was chosen for division, the tables have shown whether it is a tie.
-        misplaced, may_tie = _misplaced(step, digit), np.broadcast_to(may_tie, cells.size.shape)
-        may_tie = put(may_tie, step.chosen, step.is_tie * (1 - misplaced.max(0)))
-        found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
-        mass, bins = (look_up(x, step.chosen[0]) for x in (cells.mass, bins))
-        inherited = np.take_along_axis(inherited, step.chosen[None], -1)
-        inherited += _masses(misplaced, mass)
-        cells, width = step.children, 2**digit.bits
-        inherited, mass, bins = (x.repeat(width, -1) for x in (inherited, mass, bins))
-        may_tie = np.ones_like(mass[:1])
-        if not digit.by_sign:
-            # A leaf has no signs. Its parent's show a tie only as far as the leaf fills the parent.
-            may_tie = np.where(mass > 0, ratio(cells.mass, mass), 1).min(0, keepdims=True) ** 2
-    found.append((inherited[0], inherited + _own(cells, width, may_tie), bins))
-    unused = tally.positives.shape[1] - sum(bins.shape[-1] for *_, bins in found)
-    at_edge, (inside, at_row), (bins,) = (
-        np.concatenate([*levels, np.zeros((*levels[0].shape[:-1], unused), levels[0].dtype)], -1)
-        for levels in zip(*found, strict=True)
+
+def warn_of(doubt: Doubt | None, task: Task, where: str = "") -> None:
+    """Warns if there is doubt. `where` names the labels, if `task` cannot."""
+    if doubt is None or not doubt.labels.any():
+        return
+    if (doubts := _GATHERED.get()) is not None:
+        doubts.append(doubt)
+        return
+    warn(
+        "Scores crowd too closely for the grid to order them"
+        f"{where or name_labels(task, doubt.labels)}, so this result could be off by "
+        f"{min(doubt.margin, 1):.2g}. For the exact value use `exact`, or `init(capacity=...)`. Or "
+        "spread the scores: pass logits for probabilities, subtract their centre, or with many "
+        "labels ask for `resolution='high'`.",
+        CrowdingWarning,
     )
-    # Misplaced rows are as likely to have gone up as down, so half of them cross a given place.
-    return _Doubt(at_edge[::-1] / 2, (inside - at_edge / 2)[::-1], at_row[::-1], bins)
 
 
-def _own(cells: Cells, width: int, may_tie: Array) -> Array:
-    """The doubt that each cell has from its own roughness. Cells adjoin in runs of `width`."""
-    runs = np.pad(cells.mass.reshape(-1, width), [(0, 0), (1, 1)], "reflect")
-    beside = [x.reshape(cells.mass.shape) for x in (runs[:, :-2], runs[:, 2:])]
-    rough = shares.roughness(cells.mass, beside, cells.balance)
-    tied = may_tie * shares.one_sign(cells.mass, cells.balance) ** 2
-    return _masses(rough * (1 - tied) * (cells.size > 1), cells.mass)
+@contextlib.contextmanager
+def gathered() -> Iterator[list[Doubt]]:
+    """Gives a list that gains this thread's doubts in place of their warnings."""
+    doubts: list[Doubt] = []
+    token = _GATHERED.set(doubts)
+    try:
+        yield doubts
+    finally:
+        _GATHERED.reset(token)
 
 
-def _share_of_ties(bins: Cells) -> Any:
-    """The share of the bins with both classes in which those classes tie.
+def find_doubt(
+    counts: Counts,
+    reported: Any,
+    ties: np.ndarray,
+    read: Callable[[Exact, np.ndarray], Any],
+    average: Callable[..., Any],
+) -> Doubt:
+    """Applies the rule, first to the bins alone, which is quick and settles most labels.
 
-    Two distinct scores have the same sign half of the time, so one bin's signs prove little.
+    Args:
+      counts: The state that was read.
+      reported: A tree of the figures that it gave, each with the labels first.
+      ties: What `tied_scores` gave for each label.
+      read: Gives those figures for another order of the rows, and the numbers of its labels.
+      average: Combines a margin for each label as the reader combines its values, and gives each
+        label the margin of the result that it is part of. With `are_errors=True`, it combines them
+        as independent errors.
     """
-    is_mixed = (bins.mass.min(0, keepdims=True) > 0).astype(np.float32)
-    products = bins.balance[:1] * bins.balance[1:] * is_mixed
-    return ratio(products.sum(-1, keepdims=True), is_mixed.sum(-1, keepdims=True)).clip(0)
+    grid: Any = counts.spec.grid
+
+    def margins_of(labels: np.ndarray, *, divide: bool) -> np.ndarray:
+        row_weights = [x[labels, 0] for x in all_row_weights]
+        if divide:
+            chosen = jax.tree.map(lambda limb: limb[labels], counts)
+            cells_of = functools.partial(_cells_of, ties=ties[labels], edges=grid.key.edges)
+            cells = [chosen.read(split, cells_of) for split in (Split.BEST, Split.WORST)]
+        else:
+            cells = [_bins_of(counts, labels, ties[labels])] * 2
+        margins = np.zeros(len(labels))
+        for each, is_best in zip(cells, (True, False), strict=True):
+            order = _extreme_order(each, row_weights, is_best)
+            found = jax.tree.leaves(read(order, labels))
+            for ours, theirs in zip(jax.tree.leaves(reported), found, strict=True):
+                margins = np.maximum(margins, _distance(ours[labels], theirs))
+        return margins
+
+    def margin_of_results() -> np.ndarray:
+        independent, plain = average(margins, are_errors=True), average(margins)
+        return np.where(plain > _MOST_MEAN_MARGIN, plain, independent)
+
+    all_row_weights = counts.row_weights()
+    margins, is_open = np.zeros(len(ties)), np.ones(len(ties), bool)
+    for divide in False, True:
+        cells_each = counts.spec.layout.width if divide else grid.key.num_bins
+        labels, step = np.flatnonzero(is_open), max(_BINS_AT_ONCE // cells_each, 1)
+        for start in range(0, len(labels), step):
+            block = labels[start : start + step]
+            margins[block] = margins_of(block, divide=divide)
+        is_open = (margins > TOLERANCE) & (margin_of_results() > TOLERANCE)
+    return Doubt(margin_of_results().max(where=is_open, initial=0), is_open)
 
 
-def _misplaced(step: Step, digit: Digit) -> Array:
-    """The share of each divided cell that could lie in other children than it was given to."""
-    width, table = 2**digit.bits, digit.table
-    mass, balance = (look_up(x, step.chosen[0]) for x in (step.cells.mass, step.cells.balance))
-    stretches = table[..., : table.shape[-1] // width * width].reshape(*table.shape[:2], -1, width)
-    # A flat background was taken off. It is in every stretch of the table, and in the typical
-    # ceiling: the median slot, or the lower quartile where a ceiling is the lesser of two slots.
-    typical = np.quantile(table, 0.25 if digit.by_sign else 0.5, -1)
-    level = np.minimum(typical, stretches.mean(-1).min(-1))[..., None]
-    flat = level * np.sign(step.ceiling).sum(-1)
-    # A background that is heavier than the cell hides it, however flat.
-    surplus = step.ceiling.sum(-1) - mass - np.minimum(flat, mass)
-    # A tie is misplaced with the chance that another child has room for it by coincidence.
-    room = digit.room_for_a_tie(
-        step.children.prefix.reshape(1, len(mass[0]), -1, width), balance[..., None]
+def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The largest gap between each label's figures. A NaN on one side only counts as 1."""
+    gaps = np.where(np.isnan(a) != np.isnan(b), 1, np.nan_to_num(abs(a - b)))
+    return gaps.reshape(len(gaps), -1).max(1, initial=0)
+
+
+def tied_scores(counts: Counts, estimate: Tally) -> np.ndarray:
+    """For each label and bin, the score that all its rows seem to share, or else NaN.
+
+    Without this, a heavy tie would look as doubtful as a crowd of different scores. Where the
+    estimate gives a tie a range, this is the top of it, so that it reaches any threshold there.
+    """
+    grid: Any = counts.spec.grid
+    edges, table = grid.key.edges, counts.table(0).swapaxes(0, 1)
+    ties = np.full((table.shape[1], grid.key.num_bins), np.nan, np.float32)
+    mass = estimate.positives + estimate.negatives
+    least = _LEAST_TIED_ROWS * np.maximum(*counts.row_weights())
+    label, cell = np.nonzero((mass >= least) & (mass > 0))
+    low, high = (ordinal(end[label, cell]) for end in (estimate.lowest, estimate.highest))
+    number = np.searchsorted(edges, low, "right") - 1
+    is_divided = np.zeros(ties.shape, bool)
+    is_divided[label, number] = high - low < np.diff(edges)[number] - 1
+    in_bin = np.add(*grid.by_hash_bit(table.sum(0)))[label, number]
+    is_tie = grid.may_be_ties(table, is_divided)[label, number]
+    is_tie &= mass[label, cell] >= (1 - _MOST_STRAYS) * in_bin
+    ties[label[is_tie], number[is_tie]] = from_ordinal(high[is_tie])
+    return ties
+
+
+class _Cells(NamedTuple):
+    """The cells that hold rows, in flat arrays: label by label, and from the top score down."""
+
+    label: Array
+    lowest: Array
+    highest: Array
+    positives: Array
+    negatives: Array
+
+
+def _bins_of(counts: Counts, labels: np.ndarray, ties: np.ndarray) -> _Cells:
+    """The bins of these labels, with each tie narrowed to its score."""
+    grid: Any = counts.spec.grid
+    front, back = (counts.spec.layout.tables(limb)[0][labels] for limb in counts.store)
+    negatives, positives = np.add(*grid.by_hash_bit(front + back)).swapaxes(0, 1)
+    label, from_top = np.nonzero((positives + negatives > 0)[:, ::-1])
+    number = grid.key.num_bins - 1 - from_top
+    ends = from_ordinal(grid.key.edges[number]), from_ordinal(grid.key.edges[number + 1] - 1)
+    tie = ties[label, number]
+    lowest, highest = (np.where(np.isnan(tie), end, tie) for end in ends)
+    return _Cells(label, lowest, highest, positives[label, number], negatives[label, number])
+
+
+def _cells_of(tally: Tally, ties: np.ndarray, edges: np.ndarray) -> _Cells:
+    """The cells of a divided tally, with those of a bin that is a tie joined at its score."""
+    used = np.nonzero(tally.positives + tally.negatives > 0)
+    order = np.lexsort((-tally.lowest[used], used[0]))
+    label, cell = used[0][order], used[1][order]
+    tie = ties[label, np.searchsorted(edges, ordinal(tally.lowest[label, cell]), "right") - 1]
+    lowest, highest = (
+        np.where(np.isnan(tie), end[label, cell], tie) for end in (tally.lowest, tally.highest)
     )
-    others = (room >= shares.NEARLY * mass[..., None]).sum(-1, dtype=np.float32) - 1
-    return np.where(step.is_tie, others / width * (mass > 0), ratio(surplus.clip(0, mass), mass))
+    starts = np.flatnonzero(starts_of_runs(label, lowest))
+    masses = (np.add.reduceat(x[label, cell], starts) for x in (tally.positives, tally.negatives))
+    return _Cells(label[starts], lowest[starts], highest[starts], *masses)
 
 
-def _masses(share: Array, mass: Array) -> Array:
-    """Turns each class's share in doubt into the masses of `_Doubt.inside` and `_Doubt.at_row`.
+def _extreme_order(cells: _Cells, row_weights: list[Array], is_best: bool) -> Exact:
+    """The exact result of rows with one class at the top of each cell, and the other at its bottom.
 
-    A row that is out of place could pass any row of the other class, so both classes take the
-    larger share for the second.
+    An exact result treats each of its entries as a tie, which no threshold can cut. So the rows of
+    one class in a cell are written as several pieces, whose float64 scores differ by too little to
+    pass another float32. A piece is at least one row, and otherwise too small to move a rate, or
+    the precision of the rows down to it, by more than half of `TOLERANCE`.
     """
-    share = share * (mass > 0)
-    return np.stack([share * mass, share.max(0) * mass])
+    num_labels, is_tie = len(row_weights[0]), cells.lowest == cells.highest
+    first_cell = np.searchsorted(cells.label, np.arange(num_labels))[cells.label]
+    # Axis 1 of these has the top and then the bottom of each cell. A tie is one piece, at the top.
+    masses = np.zeros((2, len(is_tie), 2))
+    pieces = np.zeros((len(is_tie), 2), int)
+    for side, mass in enumerate([cells.positives, cells.negatives]):
+        running = np.cumsum(mass, dtype=float)
+        reached = np.maximum(running - (running - mass)[first_cell], mass)
+        size = np.maximum(row_weights[side][cells.label], TOLERANCE / 2 * reached)
+        number = np.where(is_tie | (mass == 0), 0, np.maximum(mass / size, 1)).astype(int)
+        end = side if is_best else 1 - side
+        pieces[:, end] = number
+        masses[side, :, end] = mass / np.maximum(number, 1)
+        masses[side, is_tie, 0] = mass[is_tie]
+    pieces[is_tie, 0] = 1
+
+    part = np.repeat(np.arange(pieces.size), pieces.ravel())
+    pieces_below = pieces.cumsum()[part] - 1 - np.arange(len(part))
+    scores = np.stack([cells.highest, cells.lowest], 1, dtype=float).take(part)
+    # `spacing` is NaN at an infinity, whose pieces then stay tied.
+    scores += np.nan_to_num(np.spacing(abs(scores))) * pieces_below
+    lengths = np.bincount(cells.label, pieces.sum(1), num_labels).astype(int)
+
+    def by_label(values: Array, first: float, fill: float) -> Array:
+        return np.hstack([np.full((num_labels, 1), first), in_rows(values, lengths, fill)])
+
+    p, n = (by_label(mass.take(part), 0, 0) for mass in masses)
+    no_faults = np.zeros((num_labels, 0))
+    return Exact(
+        by_label(scores, np.inf, -np.inf), p, n, None, None, no_faults, Task("labels", num_labels)
+    )

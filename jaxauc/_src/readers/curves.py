@@ -4,16 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxauc._src.inputs.conversion import as_array
-from jaxauc._src.inputs.options import whole_number
+from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs.conversion import as_array, for_device
+from jaxauc._src.inputs.options import Task, whole_number
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.numerics.dispatch import is_traced, to_host
 from jaxauc._src.numerics.indexing import put, search_rows, take
 from jaxauc._src.numerics.scans import last_true, monotone_cumsum
-from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.crowding import Estimated
+from jaxauc._src.readers import areas, points, reading
 from jaxauc._src.readers.line import in_line, with_ties_found
 from jaxauc._src.readers.points import Confusion
-from jaxauc._src.state.sources import Readable, is_host_result, takes_readable
+from jaxauc._src.readers.reading import Query
+from jaxauc._src.state.sources import Readable, is_host_result, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 
@@ -47,7 +49,11 @@ class PrCurve(NamedTuple):
 
 @takes_readable
 def confusion(
-    x: Readable, thresholds: ArrayLike | None = None, *, certain: bool = False
+    x: Readable,
+    thresholds: ArrayLike | None = None,
+    *,
+    per_label: bool | None = None,
+    certain: bool = False,
 ) -> Confusion:
     """The confusion matrix at given thresholds, or at every threshold that `x` knows, descending.
 
@@ -59,13 +65,19 @@ def confusion(
     Args:
       x: A state, a buffer or the result of `exact`.
       thresholds: Scores, in any shape.
+      per_label: True gives each label its own thresholds: their leading axes are then the slice
+        and label axes, as `operating_point` returns them, and a size of 1 is broadcast. False reads
+        every label at every threshold. So does None, unless the shape could mean either.
       certain: Estimate nothing. The default grid then moves a threshold down to one whose counts it
         knows, so that the returned threshold gives exactly the returned counts. 0, 0.5 and 1 stay.
 
     Returns:
-      The thresholds that were used and the four counts, with the shape of `thresholds` after any
-      slice and label axes. Counts are float32, and so are rounded past `2**24`, except that a
-      result of `exact` from outside jit gives float64.
+      The thresholds that were used and the four counts, with any slice and label axes first, and
+      then the other axes of `thresholds`. Counts are float32, and so are rounded past `2**24`,
+      except that a result of `exact` from outside jit gives float64.
+
+    Raises:
+      ValueError: `per_label` is None, and the shape of `thresholds` starts with the label axes.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.5, 0.6, 0.8])
@@ -74,39 +86,70 @@ def confusion(
       2.0 1.0 1.0 0.0 0.75
     """
     if thresholds is None:
-        return reading.read(_everywhere, x, certain=certain)
+        if per_label:
+            raise ValueError("per_label=True needs thresholds, with one for each label.")
+        return reading.read(
+            Query(_at_every_cell, certain=certain, per_cell=True, stand_in=areas.roc_area), x
+        )
     thresholds = as_array("thresholds", thresholds)
-    if isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
+    if isinstance(thresholds, np.ndarray) and not isinstance(x, Exact):
+        # The scores were rounded to float32, so a threshold that equals one must be rounded too.
+        thresholds = for_device(thresholds)
+    elif isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
         thresholds = thresholds.astype(np.longdouble if is_host_result(x) else np.float64)
-    return reading.read(_at_thresholds, x, thresholds, certain=certain, cause="a threshold is NaN")
+    query = Query(_at_thresholds, certain=certain, figures=_rates, cause="a threshold is NaN")
+    return reading.read(query, x, by_label=(_for_each_label(thresholds, task_of(x), per_label),))
+
+
+def _for_each_label(thresholds: Array, task: Task, per_label: bool | None) -> Array:
+    """The thresholds, with one first axis for the labels of all slices."""
+    axes, shape = task.axes, thresholds.shape
+    if per_label is None and axes and shape[: len(axes)] == axes:
+        raise ValueError(
+            f"thresholds has shape {shape}, which starts with the slice and label axes {axes}. To "
+            "give each label its own threshold, as from `operating_point`, pass `per_label=True`. "
+            "To read every label at every threshold, pass `per_label=False`."
+        )
+    if per_label:
+        leading, shape = shape[: len(axes)], shape[len(axes) :]
+        if len(leading) < len(axes) or any(
+            a not in (1, b) for a, b in zip(leading, axes, strict=True)
+        ):
+            raise ValueError(
+                "With per_label=True, the shape of thresholds starts with the slice and label axes "
+                f"{axes}, or 1 for an axis that shares them; got {thresholds.shape}."
+            )
+    thresholds = thresholds if is_traced(thresholds) else to_host(thresholds)
+    return (
+        namespace(thresholds)
+        .broadcast_to(thresholds, axes + shape)
+        .reshape(task.num_problems, *shape)
+    )
+
+
+def _rates(counts: Confusion) -> tuple[Array, ...]:
+    return counts.tpr, counts.fpr, counts.precision
 
 
 def _at_every_cell(source: Source, tally: Tally) -> Confusion:
     return points.at_every_cell(points.running_counts(in_line(source, tally)))
 
 
-def _everywhere(source: Source, tally: Tally) -> Estimated:
-    return Estimated(_at_every_cell(source, tally), crowding.of_pairs(source, tally))
-
-
-def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Estimated:
+def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Confusion:
     line, xp = in_line(source, tally), namespace(tally.positives)
-    asked = source.snap(thresholds.astype(line.lowest.dtype).ravel())
-    wanted = xp.broadcast_to(asked, (len(line.lowest), thresholds.size))
+    asked = thresholds.astype(line.lowest.dtype).reshape(len(thresholds), -1)
+    wanted = source.snap(asked)
     if line.digits:
         is_asked = put(xp.zeros_like(line.positives), points.cell_of(line.lowest, wanted), 1)
-        line = with_ties_found(line, is_asked, thresholds.size)
+        line = with_ties_found(line, is_asked, wanted.shape[1])
     elif source.binned:
         # With no estimate, counts are known only at a cell's own threshold.
         wanted = take(line.thresholds, points.cell_of(line.thresholds, wanted))
     counts = points.at_thresholds(source, line, wanted)
-    cut = points.cell_of(line.lowest, wanted)
-    margin = crowding.at_thresholds(
-        source, tally, line.in_tally(cut), wanted > take(line.lowest, cut)
+    return Confusion(
+        *(xp.where(asked == asked, x, np.nan).reshape(thresholds.shape) for x in counts)
     )
-    fields = (xp.where((thresholds == thresholds).reshape(1, -1), x, np.nan) for x in counts)
-    return Estimated(Confusion(*(x.reshape(len(x), *thresholds.shape) for x in fields)), margin)
 
 
 @takes_readable
@@ -132,13 +175,16 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
       >>> print(curve.fpr, curve.tpr)
       [0.  0.  0.5 0.5 1. ] [0.  0.5 0.5 1.  1. ]
     """
-    return reading.read(_roc_curve, x, max_points=_checked(max_points), certain=certain)
+    how = (("max_points", _checked(max_points)),)
+    return reading.read(
+        Query(_roc_curve, how, certain=certain, per_cell=True, stand_in=areas.roc_area), x
+    )
 
 
-def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
+def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> RocCurve:
     counts = _at_every_cell(source, tally)
     curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(RocCurve(*curve), crowding.of_pairs(source, tally))
+    return RocCurve(*curve)
 
 
 @takes_readable
@@ -164,13 +210,16 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
       >>> print(curve.recall, curve.precision.round(2))
       [0.  0.5 0.5 1.  1. ] [1.   1.   0.5  0.67 0.5 ]
     """
-    return reading.read(_pr_curve, x, max_points=_checked(max_points), certain=certain)
+    how = (("max_points", _checked(max_points)),)
+    return reading.read(
+        Query(_pr_curve, how, certain=certain, per_cell=True, stand_in=areas.mean_precision), x
+    )
 
 
-def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> Estimated:
+def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> PrCurve:
     counts = _at_every_cell(source, tally)
     curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
-    return Estimated(PrCurve(*curve), crowding.of_pairs(source, tally))
+    return PrCurve(*curve)
 
 
 def _checked(max_points: int | None) -> int | None:

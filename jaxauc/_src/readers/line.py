@@ -26,11 +26,9 @@ class Line(Tally):
 
     Attributes:
       thresholds: For each cell, a score that its rows reach and those of later cells do not.
-      order: Where each cell was in the tally, or None if the cells were in order there.
     """
 
     thresholds: Array
-    order: Array | None = None
 
     @functools.cached_property
     def is_tie(self) -> Array:
@@ -39,16 +37,17 @@ class Line(Tally):
         mass, balance = xp.stack([self.positives, self.negatives]), xp.stack(self.balances)
         return shares.one_sign(mass, balance)[0] >= shares.NEARLY
 
-    def in_tally(self, index: Array) -> Array:
-        """Where these cells were before they were put in order."""
-        return index if self.order is None else take(self.order, index)
-
 
 def in_line(source: Source, tally: Tally) -> Line:
     """The tally in order. Estimated masses are rounded if the counts were whole numbers."""
     fields = tally.positives, tally.negatives, tally.lowest, tally.highest
     if tally.above is None:
-        return Line(*fields, thresholds=tally.lowest)
+        if source.binned or not source.rounds_scores:
+            return Line(*fields, thresholds=tally.lowest)
+        # A buffer's cells can repeat a score, and the first of each run stands for its rows.
+        scores = ordinal(tally.lowest)
+        is_first = scores != namespace(scores).roll(scores, 1, 1)
+        return Line(*fields, thresholds=from_ordinal(_with_room_to_round(scores, scores, is_first)))
     xp, order = namespace(tally.lowest), ascending_order(-ordinal(tally.lowest))
     (*masses, lowest, highest), balances = jax.tree.map(
         lambda x: take(x, order) if np.ndim(x) else x, (fields, tally.balances)
@@ -56,9 +55,7 @@ def in_line(source: Source, tally: Tally) -> Line:
     p, n = (xp.where(source.are_whole(), _rounded(mass), mass) for mass in masses)
     edges = _with_room_to_round(ordinal(lowest), ordinal(highest), p + n > 0)
     thresholds = from_ordinal(_without_idle_subnormals(edges, p + n > 0))
-    return Line(
-        p, n, lowest, highest, balances, digits=tally.digits, thresholds=thresholds, order=order
-    )
+    return Line(p, n, lowest, highest, balances, digits=tally.digits, thresholds=thresholds)
 
 
 def _rounded(mass: Array) -> Array:

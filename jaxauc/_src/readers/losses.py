@@ -25,11 +25,11 @@ def mean_loss(sums: Sums, *, average: Average = "macro", normalized: bool = Fals
     if average == "micro":
         counted, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (counted, infinite))
     xp, weight = namespace(infinite), counted.positives + counted.negatives
-    loss, defined = ratio(xp.asarray(counted.other_sum), weight), weight > 0
+    loss = ratio(xp.asarray(counted.other_sum), weight)
     if normalized:
         # The entropy is worked out from the rarer class, since 1 less a small share would round.
         rare = ratio(xp.minimum(counted.positives, counted.negatives), weight)
         entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
-        loss, defined = ratio(loss, xp.where(rare > 0, entropy, 1)), rare > 0
+        loss = ratio(loss, xp.where(rare > 0, entropy, 1))
     loss = xp.where(infinite, np.inf, loss)
-    return over_labels(task, loss, defined, counted.is_sound(), counted.positives, average)
+    return over_labels(task, counted, "both classes" if normalized else "rows", average, loss)

@@ -2,26 +2,33 @@
 
 import functools
 import operator
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
+from jaxauc._src.inputs.explanations import holds_nan
 from jaxauc._src.inputs.options import Average, Goal
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
+from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.numerics.floats import from_ordinal, ordinal
 from jaxauc._src.numerics.indexing import put, take
 from jaxauc._src.numerics.loops import each_in_turn
 from jaxauc._src.numerics.scans import first_true, last_true
 from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.crowding import Estimated
 from jaxauc._src.readers.line import Line, in_line, with_ties_found
-from jaxauc._src.readers.points import Confusion
-from jaxauc._src.state.sources import Readable, takes_readable
+from jaxauc._src.readers.points import Confusion, OperatingPoint, TopRows
+from jaxauc._src.readers.reading import Query
+from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 # How many thresholds are tried inside a cell through which a limit passes.
 _STEPS = 256
+_NO_ROWS = (
+    "the best threshold selects no rows (`operating_point` never cuts a tie at the top, and "
+    "`precision_at_k` does)"
+)
 
 
 @takes_readable
@@ -56,13 +63,14 @@ def operating_point(
       min_precision: The lowest precision to allow. Some row must then be predicted positive.
       max_predicted: The most rows to predict positive, or with weights the most weight, in each
         slice and label. This is a budget of alerts. If more rows than that tie at the top, none is
-        predicted positive, and the precision is then 1 by convention.
+        predicted positive. `precision_at_k` cuts such a tie.
       maximize: Take the highest "precision" or "f1" for best, and then the highest TPR.
       certain: Choose only among thresholds whose counts are known exactly, as in `confusion`.
 
     Returns:
       The threshold and its counts, with the shape of the limits after any slice and label axes.
-      They are NaN where no threshold meets the limits.
+      They are NaN where no threshold meets the limits. Where the best threshold selects no rows,
+      its precision and lift are NaN.
 
     Examples:
       >>> result = jaxauc.exact([0, 1, 0, 1], [1.0, 3.0, 6.0, 8.0])
@@ -86,8 +94,42 @@ def operating_point(
     shapes = {name: limit.shape for name, limit in limits.items() if limit.ndim}
     if 0 in np.broadcast_shapes(*shapes.values()):
         raise ValueError(f"An array of limits needs at least one; got shapes {shapes}.")
-    cause = "no threshold meets the limits"
-    return reading.read(_operating_points, x, limits, goal=maximize, certain=certain, cause=cause)
+    if maximize is None and limits:
+        figures = _of_top_rows if "max_predicted" in limits else _rates
+    else:
+        figures = {"precision": _precision, "f1": _f1, None: _youdens_j}[maximize]
+    query = Query(_operating_points, (("goal", maximize),), figures=figures, certain=certain)
+    point, doubt = reading.evaluate(query, x, limits)
+    crowding.warn_of(doubt, task := task_of(x))
+    kind: Any = OperatingPoint if max_predicted is None else TopRows
+    point = kind(*point)
+    if holds_nan(point):
+        unmet = np.isnan(point.tp).reshape(task.num_problems, -1).any(1)
+        reading.warn_of_nan(x, unmet, "no threshold meets the limits", needs="both classes")
+    elif max_predicted is not None and not is_traced(point) and holds_nan(point.precision):
+        empty = np.isnan(point.precision).reshape(task.num_problems, -1).any(1)
+        reading.warn_of_nan(x, empty, _NO_ROWS, needs="rows", what="The precision and the lift are")
+    return reading.for_user(x, point)
+
+
+def _rates(point: Confusion) -> Any:
+    return point.tpr, point.fpr
+
+
+def _of_top_rows(point: Confusion) -> Any:
+    return point.tpr, point.precision
+
+
+def _precision(point: Confusion) -> Any:
+    return point.precision
+
+
+def _f1(point: Confusion) -> Any:
+    return point.f1
+
+
+def _youdens_j(point: Confusion) -> Any:
+    return point.tpr - point.fpr
 
 
 def _allowed_error(name: str, limit: Array) -> Array:
@@ -122,32 +164,18 @@ def _meets(name: str, limit: Array, counts: Confusion) -> Array:
 
 def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
-) -> Estimated:
+) -> TopRows:
     line = in_line(source, tally)
     running = points.running_counts(line)
     best = functools.partial(
         _best_point, source, line, running, points.at_every_cell(running), goal=goal
     )
     xp, shape = namespace(line.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
-    if shape:
-        limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
-        found, crossed = each_in_turn(best, limits, size=tally.positives.size)
-        found = Confusion(*(xp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *shape) for x in found))
-        crossed = [x[..., 0].T for x in crossed]
-    else:
-        found, crossed = best(limits)
-    if not limits:
-        # The best point could lie in any crowded cell.
-        return Estimated(found, crowding.of_pairs(source, tally))
-    index = line.in_tally(xp.concatenate(crossed, 1))
-    margin = crowding.at_limits(source, tally, index)
-    if "max_predicted" in limits:
-        index = line.in_tally(crossed[list(limits).index("max_predicted")])
-        predicted = (found.tp + found.fp).reshape(index.shape)
-        margin = jax.tree.map(
-            np.maximum, margin, crowding.at_budgets(source, tally, index, predicted)
-        )
-    return Estimated(found, margin)
+    if not shape:
+        return best(limits)
+    limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
+    found = each_in_turn(best, limits, size=tally.positives.size)
+    return jax.tree.map(lambda x: x.T.reshape(-1, *shape), found)
 
 
 def _best_point(
@@ -158,11 +186,11 @@ def _best_point(
     limits: dict[str, Array],
     *,
     goal: Goal | None,
-) -> tuple[Confusion, list[Array]]:
-    """The best point for one value of each limit, and the cell in which each limit is crossed."""
+) -> TopRows:
+    """The best point for one value of each limit."""
     xp = namespace(line.positives)
-    crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
     if line.digits:
+        crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
         inner = (_inside(source, line, running, index) for index in crossed)
         counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
 
@@ -185,14 +213,13 @@ def _best_point(
 
     best, found = first_true(allowed)[:, None], allowed.any(1)
     fields = (xp.where(found, take(x, best)[:, 0], np.nan) for x in counts)
-    return Confusion(*fields), crossed
+    return TopRows(*fields)
 
 
 def _last_change(flags: Array) -> Array:
-    """For each label, the last cell whose flag differs from that of the cell before it."""
-    if flags.shape[1] == 1:
-        return flags.astype(np.int32) * 0
-    return 1 + last_true(flags[:, 1:] != flags[:, :-1])[:, None]
+    """For each label, the last cell whose flag differs from that of the cell before it, or 0."""
+    before = namespace(flags).concatenate([flags[:, :1], flags[:, :-1]], 1)
+    return last_true(flags != before)[:, None]
 
 
 def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Confusion:
@@ -226,10 +253,10 @@ def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
       0.25
     """
     options.one_of("average", average, Average)
-    return reading.read(_equal_error_rate, x, average=average, needs="both classes")
+    return reading.read(Query(_equal_error_rate, average=average, needs="both classes"), x)
 
 
-def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
+def _equal_error_rate(source: Source, tally: Tally) -> Array:
     (p, tpr), (n, fpr) = (
         (ratio(mass, total), ratio(above, total))
         for mass, above, total in [
@@ -238,7 +265,41 @@ def _equal_error_rate(source: Source, tally: Tally) -> Estimated:
         ]
     )
     # The two errors are equal where the two rates add up to 1.
-    xp, passed = namespace(p), ratio((1 - tpr - fpr).clip(0, p + n), p + n)
-    distance = xp.abs(1 - tpr - fpr - (p + n) / 2) - (p + n) / 2
-    crossed = xp.where(p + n > 0, distance, np.inf).argmin(1)[:, None]
-    return Estimated((n * passed).sum(-1), crowding.at_limits(source, tally, crossed))
+    return (n * ratio((1 - tpr - fpr).clip(0, p + n), p + n)).sum(-1)
+
+
+@takes_readable
+def precision_at_k(x: Readable, k: ArrayLike) -> jax.Array:
+    """The share of the k rows with the highest scores that are positive.
+
+    A tie that crosses k is cut at random, and the result is the average over all such cuts. So it
+    is defined even where `operating_point(max_predicted=k)` selects no rows.
+
+    Args:
+      x: A state, a buffer or the result of `exact`.
+      k: The number of rows, or with weights their total weight, in each slice and label. It is
+        above 0, and is a scalar or an array. If there are fewer rows, all of them count.
+
+    Returns:
+      The precision, with the shape of `k` after any slice and label axes. It is NaN with no rows.
+
+    Examples:
+      >>> result = jaxauc.exact([1, 0, 1, 0, 0], [9, 5, 5, 5, 1])
+      >>> print(jaxauc.precision_at_k(result, [1, 2, 4]).round(3))
+      [1.    0.667 0.5  ]
+    """
+    k = options.amounts("k", k, allow_zero=False)
+    if not k.size:
+        raise ValueError(f"An array of k needs at least one; got shape {k.shape}.")
+    return reading.read(Query(_precision_at_k, needs="rows"), x, k)
+
+
+def _precision_at_k(source: Source, tally: Tally, k: Array) -> Array:
+    mass, above = tally.positives + tally.negatives, tally.positives_above + tally.negatives_above
+    chance = ratio(tally.positives, mass)
+
+    def at(k: Array) -> Array:
+        taken = (k.astype(mass.dtype) - above).clip(0, mass)
+        return points.share((taken * chance).sum(-1), taken.sum(-1))
+
+    return each_in_turn(at, k.ravel(), size=mass.size).T.reshape(-1, *k.shape)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxauc._src.inputs.explanations import NaNWarning, warn
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, namespace, ratio, widest_float
 from jaxauc._src.numerics.floats import comparable, ordinal
@@ -39,8 +40,8 @@ def _accuracy(tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
     return _rate(tp + tn, fp + fn)
 
 
-def _lift(tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
-    return share(precision(tp, fp), _rate(tp + fn, fp + tn))
+def _lift(precision: Array, tp: Array, fp: Array, tn: Array, fn: Array) -> Array:
+    return share(precision, _rate(tp + fn, fp + tn))
 
 
 def _derived(formula: Callable[..., Array], *counts: Array) -> Array:
@@ -88,7 +89,7 @@ class Confusion(NamedTuple):
 
     @property
     def precision(self) -> Array:
-        """`tp / (tp + fp)`, and 1 when no row is predicted positive."""
+        """`tp / (tp + fp)`. With no such rows it is 1, or NaN from `operating_point`."""
         return _derived(precision, self.tp, self.fp)
 
     @property
@@ -104,7 +105,36 @@ class Confusion(NamedTuple):
     @property
     def lift(self) -> Array:
         """The precision over the share of all rows that are positive. Chance gives 1."""
-        return _derived(_lift, self.tp, self.fp, self.tn, self.fn)
+        return _derived(_lift, self.precision, self.tp, self.fp, self.tn, self.fn)
+
+
+class TopRows(Confusion):
+    """A `Confusion` from `operating_point(max_predicted=...)`. No rows have no precision."""
+
+    __slots__ = ()
+
+    @property
+    def precision(self) -> Array:
+        """`tp / (tp + fp)`, and NaN when no row is predicted positive."""
+        return _derived(_rate, self.tp, self.fp)
+
+
+class OperatingPoint(TopRows):
+    """The same under other limits, where the NaN is explained only if the precision is read.
+
+    A TPR of 0 at some FPR is a good answer in itself, so `operating_point` does not warn of it.
+    """
+
+    __slots__ = ()
+
+    @property
+    def precision(self) -> Array:
+        if not dispatch.is_traced(self) and (np.add(*dispatch.to_host(self[1:3])) == 0).any():
+            warn(
+                "The precision and the lift are NaN where the threshold selects no rows.",
+                NaNWarning,
+            )
+        return super().precision
 
 
 def running_counts(line: Line) -> Confusion:

@@ -75,7 +75,7 @@ def check(x: Readable) -> None:
     if dispatch.is_traced(x):
         raise ValueError("check runs on the host. Under jit, look at `totals(x).invalid` instead.")
     is_loss = isinstance(x, State) and isinstance(unpack(x), Losses)
-    if cause := reading.explain(x, needs_both_classes=not is_loss):
+    if cause := reading.explain(x, needs="rows" if is_loss else "both classes", averaged=True):
         several = task_of(x).num_problems > 1
         raise ValueError(
             f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."

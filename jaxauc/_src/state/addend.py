@@ -81,4 +81,4 @@ def _sum_of_rows(values: jax.Array) -> jax.Array:
 
     if values.dtype == jnp.int32:
         return plain()
-    return lax.platform_dependent(cpu=wide, cuda=wide, rocm=wide, default=plain)
+    return lax.platform_dependent(tpu=plain, default=wide)

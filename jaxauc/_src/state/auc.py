@@ -2,17 +2,21 @@
 
 import dataclasses
 import functools
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
+from jaxauc._src.grids.division import DividedGrid
 from jaxauc._src.grids.grid import Grid
 from jaxauc._src.inputs.batch import Batch
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, namespace, ratio
+from jaxauc._src.numerics.dispatch import is_on_host
 from jaxauc._src.numerics.entries import Entries
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.numerics.loops import if_needed
 from jaxauc._src.state.addend import Addend, amounts_of, sum_by_label, total_by_label
 from jaxauc._src.state.layout import SQUARES, TOTAL, WEIGHTS, Layout, SideSum
 from jaxauc._src.state.spec import Sums
@@ -23,6 +27,8 @@ _LIGHTEST, _HEAVIEST = 2.0**-55, 2.0**50
 _MOST_ROWS = 2.0**48
 # Two float32 sums of the same weights, taken in different orders, agree to within this share.
 _ROUNDING = 1e-4
+# A bin's mass over the mean weight has been through a few dozen float32 roundings at most.
+_WHOLE_WITHIN = 2.0**-18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,12 +75,28 @@ class Counts(Sums):
 
     spec: AucSpec = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = True
+    rounds_scores: ClassVar[bool] = True
+
+    def tables(self) -> list[Array]:
+        """Each table of the grid, as `(2, labels, slots)` with the negatives first."""
+        return [self.table(i).swapaxes(0, 1) for i in range(len(self.spec.grid.table_sizes))]
 
     def tally(self, split: Split) -> Tally:
+        return self.spec.grid.tally(self.tables(), split)
+
+    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
         grid = self.spec.grid
-        return grid.tally(
-            [self.table(i).swapaxes(0, 1) for i in range(len(grid.table_sizes))], split
-        )
+        if not isinstance(grid, DividedGrid):
+            return reader(self.tally(split))
+
+        def read(divide: bool) -> Result:
+            tally = grid.tally(self.tables(), split, divide=divide)
+            # With no estimate, a user's threshold moves to the edge of a cell, even an empty one.
+            can_shrink = is_on_host(self.store) and split is not Split.CERTAIN
+            return reader(tally.without_empty_cells() if can_shrink else tally)
+
+        is_needed = grid.needs_division(self.table(0).swapaxes(0, 1))
+        return if_needed(is_needed, lambda: read(divide=True), lambda: read(divide=False))
 
     def pooled(self) -> "Counts":
         return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
@@ -88,16 +110,17 @@ class Counts(Sums):
         return weight[:, 1:], weight[:, :1]
 
     def weights_vary(self) -> tuple[Array, Array]:
-        """Rows of one weight would give each bin a whole number of rows, but for rounding."""
+        """Whether the positives, and the negatives, have rows of different weights.
 
-        def varies(mass: Array, row_weight: Array) -> Array:
-            rows = ratio(mass, row_weight)
-            return (namespace(rows).abs(rows - rows.round()) > _ROUNDING * rows).any(
-                -1, keepdims=True
-            )
-
-        (positive, negative), bins = self.row_weights(), self.table(0)
-        return varies(bins[:, 1], positive), varies(bins[:, 0], negative)
+        A class does if it has both rows of weight 1 and others. Otherwise, rows of one weight would
+        make each bin's mass a whole multiple of the class's mean weight, but for rounding.
+        """
+        rows: Any = ratio(
+            self.table(0), namespace(self.store[0]).stack(self.row_weights()[::-1], 1)
+        )
+        varies = (abs(rows - rows.round()) > _WHOLE_WITHIN * rows).any(-1)
+        varies |= (self.unrecorded() > 0) & (self._by_class(WEIGHTS) > 0)
+        return varies[:, 1:], varies[:, :1]
 
     def are_whole(self) -> Array:
         bins = self.table(0)

@@ -143,8 +143,10 @@ class Layout:
         """
         xp, mask, strays = namespace(slots), *map(self.cause_slot, (Cause.MASK, Cause.SLICE))
         pieces = xp.split(slots, [mask, mask + 1, strays, strays + 1], -1)
-        marks = pieces[3].sum(1, keepdims=True) * np.array([[[2], [-1]]], np.float32)
-        return xp.concatenate([pieces[0], pieces[1] + marks, pieces[2], pieces[4]], -1)
+        # Bad masks among the positives move to the negatives, or they would cancel the -k.
+        of_masks, of_strays = (piece.sum(1, keepdims=True) for piece in (pieces[1], pieces[3]))
+        marks = xp.concatenate([of_masks + 2 * of_strays, 0 - of_strays], 1)
+        return xp.concatenate([pieces[0], marks, pieces[2], pieces[4]], -1)
 
     @staticmethod
     def total(slots: jax.Array) -> jax.Array:
@@ -164,7 +166,11 @@ class Layout:
         cause_slot = jnp.zeros(batch.scores.shape, jnp.int32)
         for cause, fault in reversed(batch.faults.items()):
             cause_slot = jnp.where(fault, np.int32(self.cause_slot(cause)), cause_slot)
-        first = (2 * self.problems(batch) + batch.positive.astype(np.int32)) * self.width
+        side = batch.positive
+        if Cause.MASK in batch.faults:
+            # The positives' slot for bad masks is kept for `without_slices`.
+            side = side & ~batch.faults[Cause.MASK]
+        first = (2 * self.problems(batch) + side.astype(np.int32)) * self.width
         return tuple(
             first + jnp.where(cause_slot > 0, cause_slot, start + number.astype(np.int32))
             for start, number in zip(self._table_starts[:-1], bins, strict=True)

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
-from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch, limbs
@@ -26,15 +25,16 @@ from jaxauc._src.state.state import State, unpack
 def select[X: Readable](
     x: X, *, label: ArrayLike | None = None, slice: ArrayLike | None = None
 ) -> X:
-    """Takes out one label, one slice, or one label of one slice, for any reader.
+    """Takes out some labels, some slices or both, for any reader.
 
     Args:
       x: A state of any kind, a buffer or the result of `exact`.
-      label: The number of a label or class, from 0.
-      slice: The number of a slice, from 0. A traced number out of range selects no rows.
+      label: The number of a label or class, from 0. A list of numbers keeps the label axis, with
+        those entries in that order, and so does a list with a boolean for each label.
+      slice: The same for slices. A traced number out of range selects no rows.
 
     Returns:
-      What those rows alone would have given, on the same grid, and without that axis.
+      What those rows alone would have given, on the same grid. A single number drops its axis.
 
     Examples:
       >>> state = jaxauc.init(num_slices=2)
@@ -47,7 +47,7 @@ def select[X: Readable](
         raise ValueError("select needs `label=`, `slice=` or both.")
     label = _number("label", label, None if task.kind == "binary" else task.size)
     slice = _number("slice", slice, task.num_slices)
-    pick: Any = {State: _of_state, Buffer: _of_buffer, Exact: _of_exact}[type(x)]
+    pick: Any = {State: _of_state, Buffer: _of_buffer}.get(type(x), _of_exact)
     if dispatch.is_on_host((x, label, slice)):
         return pick(x, label, slice)
     return dispatch.compiled_once(pick)(x, *dispatch.to_device((label, slice)))
@@ -80,18 +80,34 @@ def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | Non
         return None
     if size is None:
         raise ValueError(f"select({name}=...) needs something that was made with `num_{name}s=`.")
-    number = value if isinstance(value, jax.Array) else np.asarray(value)
-    is_whole = number.ndim == 0 and number.dtype.kind in "iu"
-    if not is_whole or not (dispatch.is_traced(number) or 0 <= dispatch.to_host(number) < size):
-        raise ValueError(f"{name} must be an integer from 0 to {size - 1}; got {value!r}.")
-    return number if dispatch.is_traced(number) else np.asarray(dispatch.to_host(number), np.int32)
+    number = namespace(*jax.tree.leaves(value)).asarray(value)
+    if not (is_traced := dispatch.is_traced(number)):
+        number = dispatch.to_host(number)
+        if number.dtype == bool and number.shape == (size,):
+            number = np.flatnonzero(number)
+    is_whole = number.ndim <= 1 and number.size and number.dtype.kind in "iu"
+    if not is_whole or not (is_traced or ((number >= 0) & (number < size)).all()):
+        raise ValueError(
+            f"{name} must be an integer from 0 to {size - 1}, a list of at least one, or outside "
+            f"jit {size} booleans that are not all False; got {value!r}."
+        )
+    return number if is_traced else number.astype(np.int32)
+
+
+def _narrowed(task: Task, label: Array | None, slice_: Array | None) -> Task:
+    """The task of a selection. Some of the classes, each against the rest, are plain labels."""
+    if label is not None:
+        task = task._replace(kind="labels" if label.ndim else "binary", size=label.size)
+    if slice_ is not None:
+        task = task._replace(num_slices=slice_.size if slice_.ndim else None)
+    return task
 
 
 def _take(values: Array, number: Array | None, axis: int) -> Any:
-    """Keeps one entry of an axis, or with no number all of them."""
+    """Keeps the numbered entries of an axis, or with no number all of them."""
     if number is None:
         return values
-    index = (slice(None),) * axis + (number[None],)
+    index = (slice(None),) * axis + (number.reshape(-1),)
     if isinstance(values, np.ndarray):
         return values[index]
     return values.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
@@ -99,36 +115,35 @@ def _take(values: Array, number: Array | None, axis: int) -> Any:
 
 def _of_exact(x: Any, label: Array | None, slice_: None = None) -> Any:
     picked = jax.tree.map(lambda values: _take(values, label, 0), x)
-    return dataclasses.replace(picked, task=Task())
+    return dataclasses.replace(picked, task=_narrowed(x.task, label, None))
 
 
 def _of_buffer(x: Buffer, label: Array, slice_: None) -> Buffer:
     spec, arrays = buffers.unpack(x)
     columns = {field: _take(arrays[field], label, 1) for field in ("scores", "weights")}
-    name = dataclasses.replace(spec, task=Task()).name
+    name = dataclasses.replace(spec, task=_narrowed(spec.task, label, None)).name
     return Buffer({name: dispatch.snapshot(arrays | columns)})
 
 
 def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
     sums = unpack(state)
-    layout, task = sums.spec.layout, sums.task
+    layout = sums.spec.layout
 
     def pick(limb: jax.Array) -> Array:
         labels = _take(sums.task.by_slice(limb), label, 1)
-        picked = _take(labels, slice_, 0).reshape(-1, *limb.shape[1:])
-        # A bad factor is stored only in the first label, and a bad id only in the first slice.
-        bad_factor = 0, 0, layout.cause_slot(Cause.DECAY_FACTOR)
-        picked = replaced(picked, bad_factor, limb[bad_factor])
-        if slice_ is None:
-            return picked
-        bad_ids = ..., layout.cause_slot(Cause.SLICE)
-        return layout.without_slices(replaced(picked, bad_ids, labels[0][bad_ids]))
+        picked = _take(labels, slice_, 0)
+        # A bad factor is stored only in the first label, and a bad id only in the first slice, so
+        # their counts move to whichever now comes first.
+        bad_factor = layout.cause_slot(Cause.DECAY_FACTOR)
+        picked = replaced(picked, (..., 0, bad_factor), 0)
+        picked = replaced(picked, (0, 0, 0, bad_factor), limb[0, 0, bad_factor])
+        if slice_ is not None:
+            bad_ids = ..., layout.cause_slot(Cause.SLICE)
+            picked = replaced(replaced(picked, bad_ids, 0), (0, *bad_ids), labels[0][bad_ids])
+        picked = picked.reshape(-1, *limb.shape[1:])
+        return picked if slice_ is None or slice_.ndim else layout.without_slices(picked)
 
-    if label is not None:
-        task = task._replace(kind="binary", size=1)
-    if slice_ is not None:
-        task = task._replace(num_slices=None)
-    return _renamed(state, task, jax.tree.map(pick, sums.store))
+    return _renamed(state, _narrowed(sums.task, label, slice_), jax.tree.map(pick, sums.store))
 
 
 def _pooled(state: Any) -> Any:

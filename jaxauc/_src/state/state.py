@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.numerics import limbs
-from jaxauc._src.numerics.dispatch import compiled, snapshot
+from jaxauc._src.numerics.dispatch import compiled, require_plain, snapshot
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
@@ -76,6 +76,7 @@ def unpack(state: State, *, stacked: bool = False) -> Sums:
     spec = formats.spec_of(name)
     shape = spec.layout.shape
     for limb in front, back:
+        require_plain(limb)
         if limb.dtype != jnp.float32:
             raise ValueError(
                 f"A state's arrays must stay float32; got {limb.dtype}. Leave the state out of "

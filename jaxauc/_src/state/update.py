@@ -6,16 +6,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
+from jaxauc._src.grids.division import DividedGrid
 from jaxauc._src.inputs import chunks, shapes
 from jaxauc._src.inputs.batch import validate
 from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
+from jaxauc._src.inputs.explanations import CrowdingWarning, warn
+from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import collectives
 from jaxauc._src.numerics.backends import ArrayLike, is_static
-from jaxauc._src.numerics.dispatch import compiled_once, is_on_host, is_traced, snapshot
+from jaxauc._src.numerics.dispatch import (
+    compiled_once,
+    is_on_host,
+    is_staging,
+    is_traced,
+    snapshot,
+    to_host,
+)
 from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import loss
@@ -41,6 +52,7 @@ def update[Stream: (State, Buffer)](
     slices: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     axis_name: Hashable | None = None,
+    donate: bool = False,
 ) -> Stream:
     """Adds a batch of rows, and returns the new state.
 
@@ -61,10 +73,12 @@ def update[Stream: (State, Buffer)](
       groups: For a grouped buffer, an int32 id for each row.
       axis_name: Inside `shard_map` or `pmap`, the axes over which the batch is split. Every device
         then adds the whole batch to its copy of the state.
+      donate: Reuse the memory of `state`, which can then no longer be used. Otherwise each call
+        copies it, which takes most of the time with many labels or a large buffer. Under jit this
+        has no effect: there, donate the state with `jax.jit(..., donate_argnums=...)`.
 
     Returns:
-      A new state or buffer, with the settings and sharding of `state`. Each call copies the old
-      one, unless you call it under jit and donate that.
+      A new state or buffer, with the settings and sharding of `state`.
 
     Examples:
       >>> state = jaxauc.update(jaxauc.init(), [0, 1, 0, 1], [0.1, 0.3, 0.6, 0.8])
@@ -73,9 +87,12 @@ def update[Stream: (State, Buffer)](
     """
     # The state is checked first, so that arguments in the wrong order are named as such.
     spec = buffers.unpack(state)[0] if isinstance(state, Buffer) else unpack(state).spec
-    inputs = inputs_of(for_device, labels, scores, weights, mask, slices)
+    inputs = inputs_of(labels, scores, weights, mask, slices)
+    # This refuses a wrong shape or too many rows before anything is copied.
+    aligned = shapes.align(spec.task, inputs)
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
+        aligned = shapes.align(spec.task, inputs)
     add: Callable[..., Any]
     if isinstance(spec, BufferSpec):
         add, sharding, least = buffers.append_batch, buffers.sharding_of, 0
@@ -83,18 +100,51 @@ def update[Stream: (State, Buffer)](
         add, sharding, least = _add_batch, states.sharding_of, _least_chunk(spec, inputs)
     else:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
+
+    is_eager = axis_name is None and not is_traced((state, inputs))
+    if is_eager and aligned.scores.dtype == np.float64 and _ranks_every_score(spec):
+        _warn_if_saturated(spec.task, to_host(aligned))
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
-    # Under `jit` even the copy of a concrete state is traced, and the batch stays whole.
-    if axis_name is None and is_on_host(inputs) and not is_traced(copy := _copy(snapshot(state))):
-        for chunk in chunks.on_host(shapes.align(spec.task, inputs), max(chunks.HOST_CHUNK, least)):
-            copy = compiled_once(add, sharding, donate=True)(copy, chunk)
-        return copy
-    return compiled_once(add, sharding)(state, inputs, axis_name=axis_name)
+    if is_eager and is_on_host(inputs) and not is_staging():
+        state = state if donate else _copy(snapshot(state))
+        for chunk in chunks.on_host(aligned, max(chunks.HOST_CHUNK, least)):
+            state = compiled_once(add, sharding, donate=True)(state, chunk)
+        return state
+    add = compiled_once(add, sharding, donate=bool(donate) and is_eager)
+    return add(state, jax.tree.map(for_device, inputs), axis_name=axis_name)
 
 
 @jax.jit
 def _copy[Stream: (State, Buffer)](state: Stream) -> Stream:
     return jax.tree.map(jnp.copy, state)
+
+
+def _ranks_every_score(spec: Spec | BufferSpec) -> bool:
+    """Whether the user expects close scores to keep their order, unlike on a fixed grid."""
+    return isinstance(spec, BufferSpec) or (
+        isinstance(spec, AucSpec) and isinstance(spec.grid, DividedGrid)
+    )
+
+
+def _warn_if_saturated(task: Task, aligned: Inputs) -> None:
+    """Warns if float32 will tie positives with negatives at 0 or 1, where probabilities crowd."""
+    rounded = for_device(aligned.scores)
+    for end in 0, 1:
+        is_at_end = rounded == end
+        if not (aligned.scores[is_at_end] != end).any():
+            continue
+        batch = validate(task, aligned._replace(slices=None))
+        rows, tied = tuple(range(rounded.ndim - 1)), is_at_end & batch.valid()
+        has_both = (tied & batch.positive).any(rows) & (tied & ~batch.positive).any(rows)
+        low = aligned.scores.min(rows, where=tied, initial=np.inf)
+        if (has_both & (low < aligned.scores.max(rows, where=tied, initial=-np.inf))).any():
+            warn(
+                f"Different float64 scores of both classes round to {end} as float32, so they are "
+                "counted as a tie. Pass logits in place of probabilities, or use `exact`, which "
+                "keeps float64.",
+                CrowdingWarning,
+            )
+            return
 
 
 def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = None) -> State:

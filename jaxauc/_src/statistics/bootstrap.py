@@ -19,14 +19,15 @@ from jaxauc._src.exact import sorting
 from jaxauc._src.exact.exact import Exact, exact_of
 from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
-from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
-from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, silenced, warn_if_nan
+from jaxauc._src.inputs.conversion import Inputs, as_ids, inputs_of
+from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, silenced, warn, warn_if_nan
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
 from jaxauc._src.numerics.distributions import student_critical, two_sided_p_value
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import search_rows
+from jaxauc._src.numerics.loops import if_needed
 from jaxauc._src.numerics.scans import count_before, number_ids
 from jaxauc._src.readers import reading
 from jaxauc._src.tally import Interval
@@ -38,6 +39,10 @@ _MOST_UNDEFINED = 0.2
 _TOO_FEW = (
     "there is only one row or cluster, or the reader has no value for over a fifth of the "
     "resamples (each class needs several rows or clusters)"
+)
+_NO_SPREAD = (
+    "Resampling shows no spread, as when the rows are in a perfect order, so an interval has no "
+    "width and understates the error. For the ROC AUC, `confidence_interval` allows for that."
 )
 
 
@@ -58,13 +63,28 @@ class _Sorted(NamedTuple):
     units: Array
     num_units: Array
 
-    def resampled(self, draws: Array) -> Exact:
-        """The result when each unit counts as often as it was drawn."""
-        shape = (2, *self.whole.positives.shape)
+    def read(self, reader: Callable[[Exact], Any], draws: Array) -> Any:
+        """The reader's value when each unit counts as often as it was drawn."""
+        whole, shape = self.whole, (2, *self.whole.positives.shape)
         weights = self.weights * draws.take(self.units)[None]
         masses = sum_runs(self.places, weights.ravel(), math.prod(shape))
-        negatives, positives = masses.astype(self.whole.positives.dtype).reshape(shape)
-        return dataclasses.replace(self.whole, positives=positives, negatives=negatives)
+        masses = masses.astype(whole.positives.dtype).reshape(shape)
+        value = reader(dataclasses.replace(whole, negatives=masses[0], positives=masses[1]))
+        if whole.task.size == 1:
+            return value
+
+        # A label that lost a class has no value, so a mean would leave it out, and jump. The reader
+        # is called again with that class's original rows put back. What was NaN stays NaN.
+        xp = namespace(masses)
+        original = xp.stack([whole.negatives, whole.positives])
+        is_lost = original.any(-1, keepdims=True) & ~masses.any(-1, keepdims=True)
+
+        def with_every_label() -> Any:
+            negatives, positives = xp.where(is_lost, original, masses)
+            again = reader(dataclasses.replace(whole, negatives=negatives, positives=positives))
+            return jax.tree.map(lambda a, b: xp.where(a != a, a, b), value, again)
+
+        return if_needed(is_lost, with_every_label, lambda: value)
 
 
 def bootstrap(
@@ -86,6 +106,8 @@ def bootstrap(
     It is the expanded percentile interval (Hesterberg, 2015): the percentiles are moved outwards by
     as much as Student's interval is wider than the normal one, which matters with few clusters. A
     resample for which the reader gives NaN is left out. If over a fifth do, the interval is NaN.
+    A mean is over the same labels in every resample: a label that loses all its positives, or all
+    its negatives, keeps its original ones.
 
     Args:
       reader: A function from a result of `exact` to numbers, such as `jaxauc.average_precision`.
@@ -115,7 +137,7 @@ def bootstrap(
         raise TypeError(f"key must be a JAX random key; got {key}. Pass `jax.random.key({key})`.")
     num_samples = options.whole_number("num_samples", num_samples, least=2)
     level = options.fraction("level", level, exclude=(0, 1))
-    inputs = inputs_of(as_array, labels, scores, weights, mask)
+    inputs = inputs_of(labels, scores, weights, mask)
     ids = None if clusters is None else as_ids("clusters", clusters)
     rows = dispatch.host_first(_sort, inputs, ids, task=Task.of(num_labels, num_classes))
     # This call gives the cause, if the reader has no value for the rows as they are.
@@ -127,9 +149,21 @@ def bootstrap(
         samples = dispatch.compiled_once(_on_device)(rows, keys, reader=reader)
 
     interval = dispatch.host_first(_interval, samples, value, rows.num_units, level)
+    return checked_interval(interval, value, _TOO_FEW)
+
+
+def checked_interval(interval: Interval, value: Any, too_few: str) -> Interval:
+    """The interval around `value` in JAX arrays, with a warning if it is NaN or has no width."""
     if not holds_nan(value):
-        warn_if_nan(interval, lambda: _TOO_FEW)
-    return dispatch.to_device(interval)
+        warn_if_nan(interval, lambda: too_few)
+    interval = dispatch.to_device(interval)
+    if dispatch.is_traced(interval):
+        return interval
+    # A result with several fields can have some that are fixed, such as a limit that is met.
+    is_flat = jax.tree.map(lambda a, b: (a == b).any(), *dispatch.to_host(interval))
+    if all(jax.tree.leaves(is_flat)):
+        warn(_NO_SPREAD, UserWarning)
+    return interval
 
 
 def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
@@ -187,7 +221,7 @@ def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, val
     samples = [np.empty((len(keys), *np.shape(leaf))) for leaf in leaves]
     with silenced(NaNWarning), jax.transfer_guard_device_to_host("allow"):
         for i, draws in enumerate(_draws_on_host(keys, rows.num_units)):
-            leaves = jax.tree.leaves(reader(rows.resampled(draws)))
+            leaves = jax.tree.leaves(rows.read(reader, draws))
             for column, leaf in zip(samples, leaves, strict=True):
                 column[i] = leaf
     return jax.tree.unflatten(structure, samples)
@@ -195,7 +229,7 @@ def _on_host(reader: Callable[[Exact], Any], rows: _Sorted, keys: jax.Array, val
 
 def _on_device(rows: _Sorted, keys: jax.Array, *, reader: Callable[[Exact], Any]) -> Any:
     size = max(rows.units.size, 1)
-    return lax.map(lambda key: reader(rows.resampled(_draws(key, rows.num_units, size))), keys)
+    return lax.map(lambda key: rows.read(reader, _draws(key, rows.num_units, size)), keys)
 
 
 def _interval(samples: Any, value: Any, num_units: Array, level: Array) -> Interval:

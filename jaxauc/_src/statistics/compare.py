@@ -80,7 +80,7 @@ def compare(
       >>> print(f"{result.difference:.2f} {result.p_value:.2f}")
       0.33 0.22
     """
-    inputs = inputs_of(as_array, labels, scores_a, weights, mask)
+    inputs = inputs_of(labels, scores_a, weights, mask)
     level = options.fraction("level", level, exclude=(0, 1))
     task, scores_b = Task.of(num_labels, None), as_array("scores_b", scores_b)
     ids = None if clusters is None else as_ids("clusters", clusters)

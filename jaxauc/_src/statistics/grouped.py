@@ -11,7 +11,7 @@ from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import options, shapes
 from jaxauc._src.inputs.batch import prepare
 from jaxauc._src.inputs.causes import LabelTotals
-from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
+from jaxauc._src.inputs.conversion import Inputs, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import GroupAverage, Task
 from jaxauc._src.numerics import dispatch
@@ -66,17 +66,17 @@ def grouped_auc(
     if isinstance(labels, Buffer) and buffers.unpack(labels)[0].grouped:
         options.at_most_one(buffer=labels, scores=scores, groups=groups, weights=weights, mask=mask)
         result = dispatch.host_first(_of_buffer, labels, average=average)
-        cause = functools.partial(reading.explain, labels, needs_both_classes=False)
+        cause = functools.partial(reading.explain, labels, needs="rows")
     elif isinstance(labels, Readable.__value__) or scores is None or groups is None:
         raise TypeError(
             "grouped_auc takes labels, scores and groups, or a buffer from "
             f"`init(capacity=..., grouped=True)`; got {type(labels).__name__} with no groups."
         )
     else:
-        inputs = inputs_of(as_array, labels, scores, weights, mask)
+        inputs = inputs_of(labels, scores, weights, mask)
         inputs = inputs._replace(groups=as_ids("groups", groups))
         result, counted = dispatch.host_first(_of_rows, inputs, task=Task(), average=average)
-        cause = functools.partial(explain_totals, counted, Task(), needs_both_classes=False)
+        cause = functools.partial(explain_totals, counted, Task(), needs="rows")
     one_class = "a group needs both positives and negatives to have an AUC"
     return dispatch.to_device(warn_if_nan(result, lambda: cause() or one_class))
 

@@ -13,9 +13,7 @@ from jaxauc._src.inputs import options
 from jaxauc._src.inputs.explanations import (
     CrowdingWarning,
     NaNWarning,
-    holds_nan,
     silenced,
-    warn_if_nan,
 )
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque, widest_float
@@ -24,6 +22,7 @@ from jaxauc._src.readers import reading
 from jaxauc._src.state.select import pools_of
 from jaxauc._src.state.sources import task_of
 from jaxauc._src.state.state import State, unpack
+from jaxauc._src.statistics.bootstrap import checked_interval
 from jaxauc._src.tally import Interval
 
 _TOO_FEW = (
@@ -74,9 +73,7 @@ def jackknife(reader: Callable[..., Any], *states: State, level: ArrayLike = 0.9
         states = dispatch.to_host(states)
         value, partial = _one_by_one(reader, num_folds, states)
     interval = dispatch.host_first(_interval, value, partial, states, level)
-    if not holds_nan(value):
-        warn_if_nan(interval, lambda: _TOO_FEW)
-    return dispatch.to_device(interval)
+    return checked_interval(interval, value, _TOO_FEW)
 
 
 def _count_folds(states: Sequence[State]) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxauc._src.exact import sorting
 from jaxauc._src.inputs import options
+from jaxauc._src.inputs.conversion import as_array
 from jaxauc._src.inputs.explanations import warn, warn_if_nan
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, matmul, namespace, ratio, widest_float
@@ -73,7 +74,8 @@ def roc_auc_score(
     options.one_of("multi_class", multi_class, MultiClass)
     limit = None if max_fpr is None else options.fraction("max_fpr", max_fpr, exclude=(0,))
     # `labels` applies only to classes, which have three columns or more.
-    has_classes = labels is not None and np.ndim(y_score) == 2 and np.shape(y_score)[1] > 2
+    y_score = as_array("y_score", y_score)
+    has_classes = labels is not None and y_score.ndim == 2 and y_score.shape[1] > 2
     given = targets_of(y_true, y_score, sample_weight, mask, labels if has_classes else None)
     if _has_classes(given):
         _check_classes(given, multi_class, average, limit)
@@ -120,7 +122,8 @@ def average_precision_score(
       0.8333
     """
     options.one_of("average", average, SklearnAverage)
-    has_columns = np.ndim(y_score) == 2 and np.shape(y_score)[1] > 1
+    y_score = as_array("y_score", y_score)
+    has_columns = y_score.ndim == 2 and y_score.shape[1] > 1
     if has_columns and pos_label != 1:
         raise ValueError(f"pos_label must be 1 with several labels or classes; got {pos_label!r}.")
     given = targets_of(y_true, y_score, sample_weight, mask, None if has_columns else pos_label)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxauc._src.inputs.conversion import as_array
+from jaxauc._src.inputs.conversion import as_array, gather
+from jaxauc._src.inputs.shapes import check_rows
 from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace
 from jaxauc._src.numerics.indexing import distinct
 
@@ -66,6 +67,7 @@ def targets_of(
                 "y_score must have shape (rows,) or (rows, columns) with at least one row, y_true "
                 f"and mask that shape or (rows,), and sample_weight (rows,); got {shapes}."
             )
+    check_rows(scores.shape[0])
     if "mask" in columns and columns["mask"].shape[1] > labels.shape[1]:
         raise ValueError(
             f"With one label a row, mask has shape (rows,); got {arrays['mask'].shape}."
@@ -75,14 +77,11 @@ def targets_of(
 
 def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, Array | None]:
     """Replaces text labels, and those that are named, by their ranks among them all."""
-    is_text = False
-    if not isinstance(y_true, jax.Array | np.ma.MaskedArray):
-        y_true = np.asarray(y_true) if namespace(*jax.tree.leaves(y_true)[:1]) is np else y_true
-        first = y_true.flat[0] if isinstance(y_true, np.ndarray) and y_true.size else None
-        is_text = isinstance(first, str)
+    y_true = gather("y_true", y_true)
+    is_text = isinstance(y_true, np.ndarray) and y_true.size > 0 and isinstance(y_true.flat[0], str)
     names = None if named is None else namespace(named).asarray(named).ravel()
     if names is not None and is_text != (
-        names.dtype.kind in "UO" and isinstance(names.flat[0], str)
+        names.dtype.kind in "UOT" and isinstance(names.flat[0], str)
     ):
         # Text can match no number, so the named labels become NaN, which equals nothing.
         return _as_numbers(y_true, None)[0], np.full(names.shape, np.nan)
@@ -90,8 +89,8 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
         return y_true, None if names is None else as_array("labels", names)
     if y_true.dtype == object and not all(isinstance(label, str) for label in y_true.flat):
         raise ValueError("y_true mixes text with other values, such as missing ones.")
-    every = y_true.ravel() if names is None else np.concatenate([y_true.ravel(), names])
-    ranks = np.unique(every.astype(str), return_inverse=True)[1]
+    every = np.array(y_true.ravel().tolist() + ([] if names is None else names.tolist()), str)
+    ranks = np.unique(every, return_inverse=True)[1]
     return ranks[: y_true.size].reshape(y_true.shape), None if names is None else ranks[
         y_true.size :
     ]

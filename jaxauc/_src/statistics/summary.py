@@ -1,5 +1,6 @@
 """The usual figures of every slice and label, as one table of plain Python values."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,22 +10,21 @@ import numpy as np
 
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import NaNWarning, silenced, warn
+from jaxauc._src.inputs.explanations import NaNWarning, listed, silenced, warn
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.readers import areas, crowding, reading
-from jaxauc._src.readers.crowding import Estimated
-from jaxauc._src.readers.intervals import roc_interval
+from jaxauc._src.readers.intervals import UNKNOWN_WEIGHTS, roc_interval
+from jaxauc._src.readers.reading import Query
 from jaxauc._src.state.select import pool, select
 from jaxauc._src.state.sources import Readable, sorted_once, source_of, takes_readable, task_of
 from jaxauc._src.state.spec import Sums
 from jaxauc._src.tally import Source, Tally
 
 _COUNTS = "positives", "negatives", "invalid"
-_FIGURES = "roc_auc", "roc_auc_lower", "roc_auc_upper", "average_precision"
-# A mean over labels has none of these.
-_NOT_AVERAGED = *_COUNTS, "roc_auc_lower", "roc_auc_upper"
+_INTERVAL = "roc_auc_lower", "roc_auc_upper"
+_FIGURES = "roc_auc", *_INTERVAL, "average_precision"
 
 type Readers = Mapping[str, Callable[[Any], Any]]
 
@@ -36,7 +36,7 @@ def summary(
     label_names: Iterable[Any] | None = None,
     slice_names: Iterable[Any] | None = None,
     readers: Readers | None = None,
-    level: float = 0.95,
+    level: float | None = 0.95,
 ) -> dict[str, list[Any]]:
     """A table with a row for each slice and label, for pandas, JSON or a logger.
 
@@ -49,7 +49,9 @@ def summary(
       slice_names: A name for each slice. The default is its number.
       readers: Further columns, by name. Each function is given one label of one slice, as from
         `select`, and returns one number.
-      level: The coverage of `confidence_interval`, in (0, 1).
+      level: The coverage of `confidence_interval`, in (0, 1), or None to leave out its two columns.
+        It takes the rows to be independent, and so is far too narrow for the pixels of an image or
+        the rows of a user. For those, use `jackknife`.
 
     Returns:
       Lists of equal length, under `slice`, `label`, `positives`, `negatives`, `invalid`, `roc_auc`,
@@ -67,7 +69,7 @@ def summary(
     if dispatch.is_traced((x, level)):
         raise ValueError("summary gives Python values, so call it outside jit.")
     task, readers = task_of(x), _checked_readers({} if readers is None else readers)
-    coverage = options.fraction("level", level, exclude=(0, 1))
+    coverage = None if level is None else options.fraction("level", level, exclude=(0, 1))
     labels = _names("label", label_names, None if task.kind == "binary" else task.size)
     slices = _names("slice", slice_names, task.num_slices)
 
@@ -75,18 +77,32 @@ def summary(
     parts = [x] if task.num_slices is None else [x, pool(x)]
     slices += ["all"] * (len(parts) - 1)
     found = [_columns(part, readers, coverage) for part in parts]
-    columns, is_sound = jax.tree.map(lambda *x: np.concatenate(x).reshape(-1, task.size), *found)
-    if not is_sound.all():
-        warn(f"Some figures are None: {reading.explain(x, needs_both_classes=False)}.", NaNWarning)
+    columns, (is_sound, lacks_interval, margins) = jax.tree.map(
+        lambda *x: np.concatenate(x).reshape(-1, task.size), *found
+    )
+    names = [
+        ", ".join(f"{noun} {name!r}" for noun, name in pair if name is not None)
+        for pair in itertools.product(
+            [("slice", x) for x in slices], [("label", x) for x in labels]
+        )
+    ]
+    doubted = [f"({names[i]})" for i in np.flatnonzero(margins) if names[i]]
+    crowding.warn_of(
+        crowding.Doubt(margins.max(), margins > 0), task, f" for {listed(doubted)}" * bool(doubted)
+    )
+    causes = [] if is_sound.all() else [reading.explain(x, needs="rows")]
+    causes += [f"{UNKNOWN_WEIGHTS}, so there is no interval"] * bool(lacks_interval.any())
+    if causes:
+        warn(f"Some figures are None: {'; '.join(causes)}.", NaNWarning)
     if task.kind != "binary":
         labels.append("macro")
         for name, values in columns.items():
             defined = np.isfinite(values) & is_sound.all(1, keepdims=True)
-            mean = mean_of_defined(values, defined & (name not in _NOT_AVERAGED))
+            mean = mean_of_defined(values, defined & (name not in _COUNTS + _INTERVAL))
             columns[name] = np.column_stack([values, mean])
 
     table = {"slice": [name for name in slices for _ in labels], "label": labels * len(slices)}
-    for name in *_COUNTS, *_FIGURES, *readers:
+    for name in (x for x in (*_COUNTS, *_FIGURES, *readers) if x in columns):
         table[name] = [_plain(value, name in _COUNTS) for value in columns[name].ravel().tolist()]
     return table
 
@@ -116,24 +132,38 @@ def _names(noun: str, names: Iterable[Any] | None, size: int | None) -> list[Any
     return [np.asarray(x).item() if np.asarray(x).dtype.kind in "biuf" else str(x) for x in given]
 
 
-def _columns(x: Readable, readers: Readers, level: Array) -> tuple[dict[str, Any], Array]:
-    """Each column's value for each label of each slice, and whether those labels are sound."""
+def _columns(x: Readable, readers: Readers, level: Array | None) -> tuple[dict[str, Any], Any]:
+    """Each column's value for each label of each slice, and what there is to warn of.
+
+    That is whether each label is sound, whether its weights leave it with no interval, and how far
+    off its figures could be, or 0 if they are not in doubt.
+    """
     result = sorted_once(x)
-    figures, margin = reading.evaluate(_figures, result, level, needs="positives")
-    crowding.warn_if_open(margin)
-    values = *_counts(source_of(result)), *(np.ravel(x).astype(float) for x in figures)
-    columns = dict(zip(_COUNTS + _FIGURES, values, strict=True))
-    with silenced(NaNWarning):
-        for name, reader in readers.items():
-            columns[name] = np.array([_number(name, reader(one)) for one in _each(x)])
-    return columns, reading.label_totals_of(result).is_sound()
+    query = Query(_figures, needs="positives", stand_in=_areas)
+    figures, doubt = reading.evaluate(query, result, level)
+    columns = {name: np.ravel(values).astype(float) for name, values in figures.items()}
+    columns |= zip(_COUNTS, _counts(source_of(result)), strict=True)
+    margins = np.zeros(task_of(x).num_problems) if doubt is None else doubt.margin * doubt.labels
+    columns |= {name: np.zeros(len(margins)) for name in readers}
+    for i, one in enumerate(_each(x) if readers else ()):
+        with silenced(NaNWarning), crowding.gathered() as doubts:
+            for name, reader in readers.items():
+                columns[name][i] = _number(name, reader(one))
+        margins[i] = max([margins[i], *(each.margin for each in doubts)])
+    lacks_interval = columns.pop("lacks_interval", 0 * margins) == 1
+    return columns, (reading.label_totals_of(result).is_sound(), lacks_interval, margins)
 
 
-def _figures(source: Source, tally: Tally, level: Array) -> Estimated:
+def _areas(tally: Tally) -> Any:
     auc = np.where(tally.totals[1][:, 0] > 0, areas.roc_area(tally), np.nan)
-    figures = auc, *roc_interval(source, tally, level), areas.mean_precision(tally)
-    margins = crowding.of_pairs(source, tally), crowding.of_precision(source, tally)
-    return Estimated(figures, jax.tree.map(np.maximum, *margins))
+    return {"roc_auc": auc, "average_precision": areas.mean_precision(tally)}
+
+
+def _figures(source: Source, tally: Tally, level: Array | None) -> dict[str, Array]:
+    if level is None:
+        return _areas(tally)
+    interval, is_unknown = roc_interval(source, tally, level)
+    return _areas(tally) | dict(zip(_INTERVAL, interval, strict=True), lacks_interval=is_unknown)
 
 
 def _counts(source: Sums | Exact) -> list[Any]:
