@@ -17,19 +17,17 @@ from jaxauc._src.readers.curves import PrCurve, RocCurve, confusion, pr_curve, r
 from jaxauc._src.readers.intervals import confidence_interval
 from jaxauc._src.readers.operating import equal_error_rate, operating_point, precision_at_k
 from jaxauc._src.readers.points import Confusion
+from jaxauc._src.readers.select import pool, select
 from jaxauc._src.readers.totals import Totals, check, totals
-from jaxauc._src.state.checkpoints import from_checkpoint
+from jaxauc._src.scikit_learn import average_precision_score, roc_auc_score
+from jaxauc._src.state.create import from_checkpoint, init
 from jaxauc._src.state.decay import decay
-from jaxauc._src.state.init import init
-from jaxauc._src.state.merge import merge, reset
-from jaxauc._src.state.select import pool, select
-from jaxauc._src.state.state import State
+from jaxauc._src.state.state import State, merge, reset
 from jaxauc._src.state.update import update
 from jaxauc._src.statistics.bootstrap import bootstrap
 from jaxauc._src.statistics.compare import Comparison, compare
 from jaxauc._src.statistics.grouped import grouped_auc
 from jaxauc._src.statistics.jackknife import jackknife
-from jaxauc._src.statistics.sklearn import average_precision_score, roc_auc_score
 from jaxauc._src.statistics.summary import summary
 from jaxauc._src.tally import Interval
 

@@ -5,18 +5,18 @@ import functools
 from typing import Any, ClassVar, Self
 
 import jaxauc
-from jaxauc._src import extras
 from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
 from jaxauc._src.exact import buffer as buffers
+from jaxauc._src.inputs.explanations import require_extra
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.numerics.dispatch import is_traced, snapshot
-from jaxauc._src.state.init import name_for
+from jaxauc._src.state.create import name_for
 
-extras.require("clu", extra="clu")
+require_extra("clu", extra="clu")
 
-from clu import metrics  # noqa: E402
-from flax import struct  # noqa: E402
+from clu import metrics
+from flax import struct
 
 __all__ = ["auc"]
 

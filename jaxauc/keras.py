@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxauc
-from jaxauc._src import extras
 from jaxauc._src.adapting import Reader, Recipe, reader_of
 from jaxauc._src.inputs.conversion import as_array, for_device
-from jaxauc._src.inputs.explanations import warn
+from jaxauc._src.inputs.explanations import require_extra, warn
 from jaxauc._src.inputs.options import (
     Average,
     Curve,
@@ -25,12 +24,11 @@ from jaxauc._src.inputs.options import (
     whole_number,
 )
 from jaxauc._src.numerics.backends import Array, ArrayLike
-from jaxauc._src.numerics.dispatch import snapshot
-from jaxauc._src.numerics.loops import if_needed
+from jaxauc._src.numerics.dispatch import if_needed, snapshot
 from jaxauc._src.readers.areas import Area
-from jaxauc._src.state.init import name_for
+from jaxauc._src.state.create import name_for
 
-extras.require("keras", extra="keras")
+require_extra("keras", extra="keras")
 try:
     import keras
 except ModuleNotFoundError as error:
@@ -41,8 +39,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 # Keras has no public function for the mask on a prediction, or for the scope of a compiled step.
-from keras.src.backend.common.masking import get_keras_mask  # noqa: E402
-from keras.src.backend.common.stateless_scope import get_stateless_scope  # noqa: E402
+from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 __all__ = ["AUC"]
 

@@ -8,18 +8,16 @@ from typing import Any
 
 import jax
 
-from jaxauc._src.inputs.causes import Needs
-from jaxauc._src.inputs.explanations import warn_if_nan
 from jaxauc._src.inputs.options import Average, Task, one_of
+from jaxauc._src.inputs.rules import Needs
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.readers import losses, reading
+from jaxauc._src.readers import reading, totals
 from jaxauc._src.state import formats
 from jaxauc._src.state import update as updating
 from jaxauc._src.state.decay import decay
-from jaxauc._src.state.loss import LossSpec
-from jaxauc._src.state.merge import merge, reset
-from jaxauc._src.state.state import State, empty, unpack
+from jaxauc._src.state.kinds import Losses, LossSpec
+from jaxauc._src.state.state import State, empty, merge, reset, unpack
 
 __all__ = ["compute", "decay", "init", "merge", "normalized_entropy", "reset", "update"]
 
@@ -85,7 +83,7 @@ def update(
       >>> print(jaxauc.totals(state).positives)
       1.0
     """
-    losses.require_losses(unpack(state))
+    _losses_of(state)
     return updating.update(
         state, labels, scores, weights, mask=mask, slices=slices, axis_name=axis_name, donate=donate
     )
@@ -132,11 +130,19 @@ def normalized_entropy(state: State, *, average: Average = "macro") -> jax.Array
     return _read(state, average, normalized=True)
 
 
+def _losses_of(state: State) -> Losses:
+    if not isinstance(sums := unpack(state), Losses):
+        raise ValueError(
+            f"Expected a state from `jaxauc.log_loss.init`; got an AUC state ({sums.spec.setting})."
+        )
+    return sums
+
+
 def _read(state: State, average: Average, *, normalized: bool) -> Any:
     options = {"average": one_of("average", average, Average), "normalized": normalized}
-    result = dispatch.host_first(losses.mean_loss, unpack(state), **options)
+    result = dispatch.host_first(totals.mean_loss, _losses_of(state), **options)
     needs: Needs = (
         "both classes" if normalized else "positives" if average == "weighted" else "rows"
     )
-    warn_if_nan(result, lambda: reading.explain(state, needs=needs))
+    reading.warn_of_nan(state, result, "", needs, average)
     return reading.for_user(state, result)

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 
 import jaxauc
-from jaxauc._src import extras
 from jaxauc._src.adapting import Keywords, Reader, Recipe, reader_of
+from jaxauc._src.inputs.explanations import require_extra
 from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.numerics.dispatch import snapshot
-from jaxauc._src.state.init import name_for
+from jaxauc._src.state.create import name_for
 
-extras.require("flax", extra="nnx")
+require_extra("flax", extra="nnx")
 
 try:
     from flax import nnx

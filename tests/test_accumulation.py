@@ -10,7 +10,7 @@ from support import S, Y, as_on, binormal, close, compilations, same, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.inputs import chunks
+from jaxauc._src.state import update as updating
 from jaxauc._src.state.state import unpack
 
 
@@ -97,16 +97,16 @@ def test_chunks_add_up_to_the_whole(monkeypatch, shape, beside, options):
     mask.flat[-40] = np.nan
     keywords = {"mask": mask, "slices": np.int32(scores > 0.5) if "num_slices" in options else None}
     expected = whole(start, labels, scores, weights, **keywords)
-    monkeypatch.setattr(chunks, "HOST_CHUNK", 128)
+    monkeypatch.setattr(updating, "HOST_CHUNK", 128)
     same(jaxauc.update(start, labels, scores, weights, **keywords), expected)
-    monkeypatch.setattr(chunks, "LOOP_CHUNK", 128)
+    monkeypatch.setattr(updating, "LOOP_CHUNK", 128)
     with as_on("cpu"):
         same(whole(start, labels, scores, weights, **keywords), expected)
 
 
 @pytest.mark.parametrize("options", [{"capacity": 900}, {"window": 300, "grouped": True}])
 def test_a_buffer_takes_chunks_in_order(monkeypatch, options):
-    monkeypatch.setattr(chunks, "HOST_CHUNK", 128)
+    monkeypatch.setattr(updating, "HOST_CHUNK", 128)
     batch, start = rows((7, 101)), jaxauc.init(**options)
     groups = np.arange(7, dtype=np.int32) if "grouped" in options else None
     same(jaxauc.update(start, *batch, groups=groups), whole(start, *batch, groups=groups))

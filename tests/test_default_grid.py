@@ -10,7 +10,7 @@ import jaxauc
 from jaxauc._src.grids import v1
 from jaxauc._src.grids.default import RESOLUTIONS
 from jaxauc._src.grids.key import MonotoneKey
-from jaxauc._src.numerics.floats import ordinal
+from jaxauc._src.numerics.backends import ordinal
 
 FAMILIES = families()
 resolutions = pytest.mark.parametrize("resolution", RESOLUTIONS)

@@ -10,7 +10,7 @@ from support import S, Y, binormal, close, nan_because, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.numerics.distributions import student_critical
+from jaxauc._src.readers.intervals import student_critical
 
 LABELS, SCORES = binormal(400)
 

@@ -58,9 +58,8 @@ LAYERS = [
     "state",
     "readers",
     "statistics",
-    "printing",
+    "scikit_learn",
     "adapting",
-    "plots",
 ]
 
 

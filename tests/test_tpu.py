@@ -15,8 +15,8 @@ from support import S, Y, as_on, close
 
 import jaxauc
 from jaxauc import log_loss
-from jaxauc._src.numerics import products
-from jaxauc._src.numerics.entries import Entries
+from jaxauc._src.numerics import histogram
+from jaxauc._src.numerics.histogram import Entries
 
 BYTES = {"pred": 1, "s8": 1, "s32": 4, "u32": 4, "f32": 4, "f64": 8}
 
@@ -64,7 +64,7 @@ def test_weights_do_not_drift_without_float64(rows, size):
         3e-8 + (places.cumsum() < 99),
     ]
     weights = np.float32(np.choose(places, kinds))
-    sums = jax.jit(products.histogram, static_argnums=1)(Entries((places,), weights), size)
+    sums = jax.jit(histogram.histogram, static_argnums=1)(Entries((places,), weights), size)
     np.testing.assert_allclose(sums[0], np.bincount(places, weights, size), rtol=3e-7)
 
 

@@ -14,14 +14,13 @@ from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.grids.fixed import FixedGrid
 from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
-from jaxauc._src.numerics.backends import Array, ArrayLike
+from jaxauc._src.numerics.backends import Array, ArrayLike, as_float32
 from jaxauc._src.numerics.dispatch import snapshot
-from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats
 from jaxauc._src.state import update as updating
-from jaxauc._src.state.auc import AucSpec
-from jaxauc._src.state.init import empty_stream
+from jaxauc._src.state.create import empty_stream
+from jaxauc._src.state.kinds import AucSpec
 from jaxauc._src.state.state import State
 
 type Reader = Callable[[Any], Any]

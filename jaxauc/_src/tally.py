@@ -1,54 +1,67 @@
-"""The tally, which every reader takes, and the protocol of whatever can give one."""
+"""The tally, which every reader takes, and the protocols of what can give one.
+
+A tally is a histogram of the positives and of the negatives over ranges of scores, called cells.
+A state, a buffer and an exact result all give one, so each figure is written only once.
+"""
 
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Protocol
 
-import jax
-import numpy as np
-
-from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import LabelTotals
 from jaxauc._src.numerics.backends import Array
-from jaxauc._src.numerics.indexing import in_rows
-from jaxauc._src.numerics.scans import sum_before
+from jaxauc._src.numerics.indexing import sum_before
 
-# This is an array with an entry for each cell, or one number that stands for every cell.
+# An array with an entry for each cell, or one number that stands for every cell.
 type PerCell = Array | float
+# Gives a state's table by its number, as `(2, labels, slots)` with the negatives first. It is a
+# function so that a reader pays only for the tables that it looks at.
+type Tables = Callable[[int], Array]
+# Takes the lowest and highest scores, the masses and the hash imbalances of cells that look like
+# ties. Gives back a narrower range for each, and whether the cell did turn out to be a tie.
+type TieLocator = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
 
 
 @dataclasses.dataclass
 class Tally:
-    """The mass of each class in cells, which are ranges of scores that do not overlap.
+    """The mass (the sum of the weights) of each class, in cells that do not overlap.
 
-    Arrays have the shape `(labels, cells)`. With the defaults, every cell is a tie, and the cells
-    run from the top score down, starting with one at +inf. An area is a sum over cells in any
-    order. A curve needs them in that order, which `line.in_line` gives.
+    Arrays have the shape `(labels, cells)`. With the defaults, the rows of a cell all tie, and the
+    cells run from the top score down, starting with one at +inf. An area is a sum over cells in any
+    order. A curve needs them in that order, which `points.sort_cells` gives.
 
     Attributes:
       positives: The mass of the positives.
       negatives: The mass of the negatives.
-      lowest: The lowest score that a row of the cell can have. Of the cells that share one, at
-        most one has any mass.
+      lowest: The lowest score that a row of the cell can have. If several cells have the same one,
+        all but one of them are empty.
       highest: The highest score that a row of the cell can have.
-      balances: For the positives and for the negatives, the mass of one sign less that of the
-        other, over their sum. A score's sign is one bit of its hash, so a tie has a balance of 1
-        or -1. The product of two balances is an unbiased estimate of the share of pairs that tie.
-      lean: The chance that a positive of the cell is above a negative of it, less the reverse.
-      above: The positives and the negatives in higher cells, if the cells are not in order.
-      digits: If the tally is an estimate, the `grids.cells.Digit`s that can tell where a tie lies.
+      imbalances: The hash imbalance of the positives and of the negatives: the mass whose scores
+        hash to bit 0, less the mass whose scores hash to bit 1, over their sum. It is 1 or -1 for a
+        tie, and near 0 for many different scores. Different scores have independent bits, so the
+        product of two imbalances is an unbiased estimate of the share of pairs that tie.
+      order_bias: The chance that a positive of the cell is above a negative of it, less the chance
+        that it is below. It is 0 for a tie or a random order, and 1 for the best order.
+      above: The mass of the positives and of the negatives in higher cells. It is needed only if
+        the cells are not in order.
+      locate_ties: Only an estimate of the default grid has this function.
     """
 
     positives: Array
     negatives: Array
     lowest: Array
     highest: Array
-    balances: tuple[PerCell, PerCell] = (1.0, 1.0)
-    lean: PerCell = 0.0
+    imbalances: tuple[PerCell, PerCell] = (1.0, 1.0)
+    order_bias: PerCell = 0.0
     above: tuple[Array, Array] | None = None
-    digits: Sequence[Any] = ()
+    locate_ties: TieLocator | None = None
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.locate_ties is not None
 
     @functools.cached_property
     def totals(self) -> tuple[Array, Array]:
@@ -63,21 +76,6 @@ class Tally:
     def negatives_above(self) -> Array:
         return sum_before(self.negatives) if self.above is None else self.above[1]
 
-    def without_empty_cells(self) -> "Tally":
-        """The same tally on the host, with fewer cells for a reader to pass over.
-
-        The cell of +inf stays, because it gives the point at which no row is predicted positive.
-        A label with fewer cells than another is padded with copies of one of its empty cells.
-        """
-        is_kept = (self.positives + self.negatives > 0) | (self.highest == np.inf)
-        empty = is_kept.argmin(1) + np.arange(len(is_kept)) * is_kept.shape[1]
-        index = in_rows(np.flatnonzero(is_kept), is_kept.sum(1), empty[:, None])
-        names = "positives", "negatives", "lowest", "highest", "balances", "lean", "above"
-        fields = {name: getattr(self, name) for name in names}
-        return dataclasses.replace(
-            self, **jax.tree.map(lambda x: x.take(index) if np.ndim(x) else x, fields)
-        )
-
 
 class Split(enum.Enum):
     """What a tally does with rows whose order the counts leave open."""
@@ -88,13 +86,16 @@ class Split(enum.Enum):
     WORST = "put the positives as low, and the negatives as high, as the counts allow"
 
     @property
-    def lean(self) -> float:
-        """How far this makes a cell of several scores lean, whatever its counts."""
+    def order_bias(self) -> float:
+        """The order bias that this gives to a cell of several scores, whatever its counts."""
         return {Split.BEST: 1.0, Split.WORST: -1.0}.get(self, 0.0)
 
 
 class Source(Protocol):
     """What readers know of a state or an exact result."""
+
+    binned: ClassVar[bool]  # Whether a cell may hold different scores.
+    rounds_scores: ClassVar[bool]  # Whether scores were rounded to float32 on their way in.
 
     @property
     def task(self) -> Task: ...
@@ -103,39 +104,61 @@ class Source(Protocol):
     def invalid(self) -> Array:
         """Counts of invalid rows, as `(labels, causes)`."""
 
-    @property
-    def binned(self) -> bool:
-        """Whether a cell may hold different scores."""
-
     def label_totals(self) -> LabelTotals: ...
-
-    @property
-    def rounds_scores(self) -> bool:
-        """Whether scores were rounded to float32 on their way in."""
 
     def tally(self, split: Split) -> Tally:
         """The tally. On a grid, its number of cells does not depend on the rows."""
 
     def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
-        """Calls `reader` on the tally, from which cells that hold no rows may be left out."""
+        """Calls `reader` on the tally. It is quicker, because empty cells may be left out."""
 
     def pooled(self) -> "Source":
         """The source with each slice's labels pooled into one, for a micro average."""
 
     def row_weights(self) -> tuple[PerCell, PerCell]:
-        """`Σw² / Σw` of the positives and the negatives, for each label or each of its cells.
+        """The typical weight of a positive and of a negative, for each label or each of its cells.
 
-        It is 0 where it is not known.
+        That is `Σw² / Σw`, which a variance needs. It is 0 where it is not known.
         """
 
     def weights_vary(self) -> tuple[Array | bool, Array | bool]:
-        """For each class, whether rows of different weights share one of its `row_weights`."""
+        """For each class, whether one of its `row_weights` stands for rows of different weights."""
 
     def are_whole(self) -> Array | bool:
         """Whether each label's counts are whole numbers, so that estimates should be too."""
 
     def snap(self, thresholds: Array) -> Array:
-        """Moves thresholds that a user gave to those whose counts should answer them."""
+        """Moves a user's thresholds to the nearest of a fixed grid. Elsewhere they stay."""
+
+
+class Grid(Protocol):
+    """A rule that counts each score in one slot of each of its tables, and reads the counts back.
+
+    `read` and `snap` do the work of the methods of `Source` that have those names.
+    """
+
+    needs_unit_interval: ClassVar[bool]  # Whether a score outside [0, 1] is invalid.
+
+    @property
+    def setting(self) -> str:
+        """The start of a state's name, with the stored format, as in `v2,grid=high`."""
+
+    @property
+    def table_sizes(self) -> tuple[int, ...]:
+        """The number of slots in each table."""
+
+    def bins(self, scores: Array) -> tuple[Array, ...]:
+        """For each table, the slot of each float32 score, as uint32."""
+
+    def tally(self, tables: Tables, split: Split) -> Tally: ...
+
+    def read[Result](
+        self, tables: Tables, split: Split, reader: Callable[[Tally], Result]
+    ) -> Result:
+        return reader(self.tally(tables, split))
+
+    def snap(self, thresholds: Array) -> Array:
+        return thresholds
 
 
 class Interval(NamedTuple):

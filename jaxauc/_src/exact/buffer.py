@@ -24,18 +24,15 @@ from jax import lax
 
 from jaxauc._src.exact import sorting
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.inputs import shapes
-from jaxauc._src.inputs.batch import Batch, prepare
-from jaxauc._src.inputs.causes import Cause
+from jaxauc._src.inputs import rules
 from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import TASK_PATTERN, Task
+from jaxauc._src.inputs.rules import Batch, Cause, prepare
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array, may_be_true, namespace
+from jaxauc._src.numerics.backends import Array, as_float32, may_be_true, namespace
 from jaxauc._src.numerics.collectives import all_gather
 from jaxauc._src.numerics.dispatch import compiled
-from jaxauc._src.numerics.floats import as_float32
-from jaxauc._src.numerics.indexing import first_rows
-from jaxauc._src.numerics.scans import count_before
+from jaxauc._src.numerics.indexing import count_before, first_rows
 
 VERSION = "v1"
 MAX_BUFFER_BYTES = 2**33
@@ -68,7 +65,9 @@ class Buffer(NamedTuple):
         return self + other
 
     def __repr__(self) -> str:
-        from jaxauc._src.printing import describe  # It needs the readers, which import this module.
+        from jaxauc._src.readers.totals import (
+            describe,
+        )  # It needs the readers, which import this module.
 
         return describe(self)
 
@@ -189,7 +188,7 @@ def append_batch(buffer: Buffer, inputs: Inputs, *, axis_name: Hashable | None =
     batch = prepare(spec.task, inputs._replace(scores=as_float32(inputs.scores)))
     rows = {}
     if groups is not None:
-        ids = shapes.one_for_each_row("groups", groups, spec.task, batch.scores.shape)
+        ids = rules.one_for_each_row("groups", groups, spec.task, batch.scores.shape)
         rows["groups"] = jnp.asarray(ids, jnp.int32).ravel()
         if ids.dtype.itemsize > 4 or ids.dtype == np.uint32:
             wrapped = (ids > 2**31 - 1) | (ids.astype(np.int32).astype(ids.dtype) != ids)
@@ -216,7 +215,7 @@ def _append(spec: BufferSpec, arrays: Arrays, rows: Arrays, present: jax.Array |
     """Writes the present rows after the last, in time that grows only with their number."""
     header, length = Header(*arrays["header"]), rows["scores"].shape[0]
     place: Array
-    shapes.check_rows(length)
+    rules.check_rows(length)
     if present is None:
         rank, count = lax.iota(jnp.int32, length), jnp.asarray(length, jnp.int32)
     else:

@@ -8,10 +8,9 @@ from typing import ClassVar
 import jax
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs.batch import Batch, prepare
-from jaxauc._src.inputs.causes import LabelTotals
 from jaxauc._src.inputs.conversion import Inputs, inputs_of
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import Batch, LabelTotals, prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.collectives import all_gather, psum
@@ -40,7 +39,9 @@ class Exact:
     rounds_scores: ClassVar[bool] = False
 
     def __repr__(self) -> str:
-        from jaxauc._src.printing import describe  # It needs the readers, which import this module.
+        from jaxauc._src.readers.totals import (
+            describe,
+        )  # It needs the readers, which import this module.
 
         return describe(self)
 

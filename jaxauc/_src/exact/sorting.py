@@ -13,11 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import Array, namespace, ratio
-from jaxauc._src.numerics.floats import as_float32, from_ordinal, ordinal
+from jaxauc._src.numerics.backends import Array, as_float32, from_ordinal, namespace, ordinal, ratio
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.indexing import sort_pairs
-from jaxauc._src.numerics.scans import count_before, number_runs, running_max, starts_of_runs
+from jaxauc._src.numerics.indexing import (
+    count_before,
+    number_runs,
+    running_max,
+    sort_pairs,
+    starts_of_runs,
+)
 
 
 def sortable(scores: Array) -> Array:

@@ -1,9 +1,15 @@
-"""How the default grid counts. Every number here but `divided` is part of the stored format.
+"""How the default grid counts a row. `division` says how the counts are read.
 
-A score's key has three digits: its bin, its part and its leaf. Its sign is one bit of its hash.
-The four tables count the bin by sign, (bin, part) modulo a prime by sign, (bin, part) modulo a
-second prime, and the whole key modulo a third. Many parts or leaves share a slot, so a slot is only
-a ceiling on the mass of each.
+A score's key is an integer of three digits: its bin, its part of that bin, and its leaf of that
+part. A slot for every leaf would take gigabytes, so each row is counted in four small tables:
+
+    0   by its bin, and by one bit of a hash of its score
+    1   by its bin and part, modulo a prime, and by that hash bit
+    2   by its bin and part, modulo a second prime
+    3   by its whole key, modulo a third prime
+
+Equal scores have equal hash bits, which is how a reader tells a tie from a crowd of close scores.
+Every number here but `num_divided` is part of the stored format, and must never change.
 """
 
 import dataclasses
@@ -12,21 +18,22 @@ from math import inf
 import numpy as np
 from jax import lax
 
-from jaxauc._src.grids import division
-from jaxauc._src.grids.cells import Digit
+from jaxauc._src.grids.division import Digit, DividedGrid
 from jaxauc._src.grids.key import Key
-from jaxauc._src.numerics.backends import Array
-from jaxauc._src.numerics.floats import ordinal
+from jaxauc._src.numerics.backends import Array, ordinal
+from jaxauc._src.tally import Tables
 
 
 @dataclasses.dataclass(frozen=True)
-class DefaultGrid(division.DividedGrid):
+class DefaultGrid(DividedGrid):
     resolution: str
     key: Key
-    leaf_bits: int
-    # Each is far from a multiple of the parts in a bin, so that round scores spread over the slots.
+    leaf_bits: int  # The width of the key's last digit.
+    # Each is far from a multiple of the parts in a bin. Round scores all lie in the first part of
+    # their bins, and would otherwise pile up in a few slots.
     primes: tuple[int, int, int]
-    divided: tuple[int, int]  # How many bins, and then how many parts, a reader divides.
+    # How many bins, and then how many parts, a reader divides. Its time grows with these.
+    num_divided: tuple[int, int]
 
     @property
     def setting(self) -> str:
@@ -38,15 +45,15 @@ class DefaultGrid(division.DividedGrid):
 
     def bins(self, scores: Array) -> tuple[Array, ...]:
         number = ordinal(scores)
-        # The sign is the top bit after two multiplications, by Knuth's and MurmurHash3's factors.
+        # The hash bit is the top bit after multiplications by Knuth's and MurmurHash3's factors.
         mixed = number.astype(np.uint32) * np.uint32(0x9E3779B1)
-        sign = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B) >> 31
-        # Both are worked out once, in one word, and not again for each table.
-        word = lax.optimization_barrier(self.key(number).astype(np.uint32) << 1 | sign)
-        key, sign = word >> 1, word & 1
+        bit = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B) >> 31
+        # Without the barrier, XLA would work out the key and the bit again for each table.
+        word = lax.optimization_barrier(self.key(number).astype(np.uint32) << 1 | bit)
+        key, bit = word >> 1, word & 1
         return (
-            (key >> self.key.low_bits) + sign * self.key.num_bins,
-            (key >> self.leaf_bits) % self.primes[0] + sign * self.primes[0],
+            (key >> self.key.low_bits) + bit * self.key.num_bins,
+            (key >> self.leaf_bits) % self.primes[0] + bit * self.primes[0],
             (key >> self.leaf_bits) % self.primes[1],
             key % self.primes[2],
         )
@@ -55,12 +62,18 @@ class DefaultGrid(division.DividedGrid):
         half = table.shape[-1] // 2
         return table[..., :half], table[..., half:]
 
-    def digits(self, tables: list[Array]) -> list[Digit]:
-        part_bits, by_sign = self.key.low_bits - self.leaf_bits, self.by_hash_bit(tables[1])
-        parts = Digit(self.key, part_bits, self.leaf_bits, self.divided[0], tables[2], by_sign)
-        return [parts, Digit(self.key, self.leaf_bits, 0, self.divided[1], tables[3])]
+    def digits(self, tables: Tables) -> list[Digit]:
+        part_bits, (bins, parts) = self.key.low_bits - self.leaf_bits, self.num_divided
+        return [
+            Digit(
+                self.key, part_bits, self.leaf_bits, bins, (tables(2), *self.by_hash_bit(tables(1)))
+            ),
+            Digit(self.key, self.leaf_bits, 0, parts, (tables(3),)),
+        ]
 
 
+# `key.Runs` says how to read these. For example, `2**-8, 8, 1 / 2` gives each octave from 2**-8 to
+# 1/2 its 2**8 bins.
 _HIGH = Key(
     low_bits=16,
     of_score=(

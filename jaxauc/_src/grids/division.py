@@ -1,35 +1,123 @@
-"""Reads a default grid: divides the bins that matter most into parts, and those into leaves.
+"""Reads the default grid, by dividing the bins that matter most into parts, and those into leaves.
 
-The shapes are those of `cells`.
+A cell is a bin, a part or a leaf, and the cells that it is divided into are its children. A bin has
+a slot of its own, so its mass is known. Children share slots, so a slot overcounts, as in a
+count-min sketch: it gives only an upper bound on each child. Dividing a cell means sharing its mass
+among its children, within those bounds. docs/grid.md works through an example.
+
+Arrays have the shape `(2, labels, cells)`, with the negatives first and the cells ascending. The
+first axis is 1 for what both classes share. During a division there is a last axis of children.
 """
 
 import abc
-import dataclasses
-import operator
-from typing import ClassVar
+import functools
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxauc._src.grids import shares
-from jaxauc._src.grids.cells import Cells, Digit, slot_numbers, slots
-from jaxauc._src.grids.grid import Grid
 from jaxauc._src.grids.key import INFINITY, MonotoneKey
-from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
-from jaxauc._src.numerics.floats import from_ordinal
-from jaxauc._src.numerics.indexing import look_up, put, sum_at, top_indices
-from jaxauc._src.tally import Split, Tally
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, opaque, ordinal, ratio
+from jaxauc._src.numerics.dispatch import if_needed
+from jaxauc._src.numerics.indexing import (
+    first_true,
+    in_rows,
+    last_true,
+    look_up,
+    put,
+    sum_after,
+    sum_at,
+    sum_before,
+    top_indices,
+)
+from jaxauc._src.tally import Grid, Split, Tables, Tally
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
 # by more than that, which is half of what a reader warns of.
 _LIGHT = 0.005
+# A cell is a tie if this share of it has one score. At 1, a single stray row would hide a heavy
+# tie. Much lower, a tie would swallow enough of its neighbours to move a rate by 0.01.
+_TIE_SHARE = 0.99
+# A cell stays whole if its own rows are under this share of what its children's slots hold. The
+# slots then mostly show the shape of other cells, and dividing by them would add noise.
+_LEAST_OWN_SHARE = 0.1
+# Float32 sums of the same weights, taken in different orders, differ by up to this share.
+_SUM_ERROR = 2.0**-21
+# Small counts often meet a limit exactly. With this factor they pass it, however they are rounded.
+_WITH_SLACK = 1 + 16 * _SUM_ERROR
+
+
+class Digit(NamedTuple):
+    """A digit of the key after the bin: the part or the leaf. It numbers a cell's children."""
+
+    key: MonotoneKey
+    bits: int  # The width of this digit.
+    later_bits: int  # The width of the digits after it.
+    num_divided: int  # How many cells are divided by this digit.
+    # The mass by the key up to this digit, modulo the table's length. Parts have two more tables,
+    # of another length, for the rows with a hash bit of 0 and of 1.
+    tables: tuple[Array, ...]
+    most_misfit: float = np.inf  # A cell is a tie only if its misfit in `_best_fit` is under this.
+
+    @property
+    def has_hash_bits(self) -> bool:
+        return len(self.tables) > 1
+
+    def children(self, parents: Array) -> tuple[Array, Array, Array]:
+        """The prefix, lowest ordinal and size of the children of cells with these prefixes."""
+        digits = np.arange(2**self.bits + 1, dtype=np.int32).reshape(1, 1, 1, -1)
+        prefix = (parents << self.bits) + digits
+        edges = self.key.lowest(prefix << self.later_bits)
+        return prefix[..., :-1], edges[..., :-1], edges[..., 1:] - edges[..., :-1]
+
+    def slots(self, prefix: Array) -> tuple[list[Array], list[Array]]:
+        """For each table, the slots of the cells with these prefixes, and the mass in them."""
+        slots = [prefix[0].view(np.uint32) % table.shape[-1] for table in self.tables[:2]]
+        slots += slots[1:]
+        return slots, list(map(look_up, self.tables, slots))
+
+
+class Cells(NamedTuple):
+    """Bins, parts or leaves. `Tally` explains the last four fields."""
+
+    prefix: Array  # The leading digits that a cell's keys share.
+    lowest: Array  # The ordinal of its lowest score.
+    size: Array  # How many floats it spans, or 0 if it is not in use.
+    mass: Array
+    above: Array
+    imbalance: Array
+    order_bias: Array
+
+    @classmethod
+    def adjoining(
+        cls, geometry: tuple[Array, Array, Array], mass: Array, imbalance: Array, totals: Array
+    ) -> Self:
+        """Makes cells that lie side by side, and estimates their order bias from their neighbours.
+
+        Suppose that the log odds of a positive rise evenly by s across a cell. Of a positive and a
+        negative at places u and v in [0, 1], the higher is then the positive with a chance of about
+        1/2 + s |u - v| / 4. The mean of |u - v| is 1/3, so the order bias is s / 6. The neighbours
+        lie two cells apart, so if their odds are a and b, then (b - a) / (b + a) = tanh(s), which
+        is close to s and stays finite. Pairs that tie have no order, so the bias shrinks with them.
+        """
+        below, beyond = _neighbours(ratio(mass, totals))
+        up, down = beyond[1:] * below[:1], below[1:] * beyond[:1]
+        bias = ratio(up - down, up + down) / 6 * (1 - (imbalance[:1] * imbalance[1:]) ** 2)
+        return cls(*geometry, mass, sum_after(mass), imbalance, bias)
+
+    def without_empty(self) -> Self:
+        """On the host, the cells that have rows, and that of +inf, where every curve starts.
+
+        A label with fewer of them than another is padded with copies of one of its empty cells.
+        """
+        is_kept = self.mass.any(0) | (self.lowest + self.size > INFINITY)[0] & (self.size[0] > 0)
+        index = in_rows(np.nonzero(is_kept)[1], is_kept.sum(1), is_kept.argmin(1)[:, None])
+        return jax.tree.map(lambda field: look_up(field, index), self)
 
 
 class DividedGrid(Grid):
-    """A grid whose further tables say where the rows lie inside its bins.
-
-    Tables have the shape `(2, labels, slots)`, with the negatives first. Table 0 counts the bins.
-    """
+    """A grid whose table 0 counts bins, and whose other tables show where rows lie inside them."""
 
     key: MonotoneKey
     needs_unit_interval: ClassVar[bool] = False
@@ -39,140 +127,307 @@ class DividedGrid(Grid):
         """From table 0, the mass in each bin of the rows with a hash bit of 0, and of 1."""
 
     @abc.abstractmethod
-    def digits(self, tables: list[Array]) -> list[Digit]:
-        """The digits of the key by which a bin is divided, and then its parts."""
+    def digits(self, tables: Tables) -> list[Digit]:
+        """The digits by which a bin is divided, and then its children."""
 
-    def may_be_ties(self, table: Array, is_divided: Array) -> Array:
-        """Whether all the rows of each bin could have one score, as `(labels, bins)`."""
-        zeros, ones = self.by_hash_bit(table)
-        return ~(zeros.any(0) & ones.any(0))
+    def may_be_ties(self, by_hash_bit: list[Array], is_divided: Array) -> Array:
+        """Whether all the rows of some bins could have one score, as far as their hash bits say."""
+        return (by_hash_bit[0] == 0) | (by_hash_bit[1] == 0)
 
-    def needs_division(self, table: Array) -> Array:
-        """Whether any bin of each label is heavy enough for its inner order to matter."""
-        mass = operator.add(*self.by_hash_bit(table))
-        return (mass.max(-1) > _LIGHT * mass.sum(-1)).any(0)
-
-    def tally(self, tables: list[Array], split: Split, *, divide: bool = True) -> Tally:
-        """The tally of the bins and, with `divide`, of the children of those that matter most."""
-        (zeros, ones), digits, edges = (
-            self.by_hash_bit(tables[0]),
-            self.digits(tables),
-            self.key.edges,
+    def tally(self, tables: Tables, split: Split) -> Tally:
+        bins, is_heavy = self._bins(tables)
+        digits = self.digits(tables)
+        padding = [(0, 0), (0, 0), (0, sum(digit.num_divided << digit.bits for digit in digits))]
+        cells = if_needed(
+            is_heavy,
+            lambda: _divided(bins, digits, is_heavy, split),
+            lambda: jax.tree.map(lambda x: namespace(x).pad(x, padding), bins),
         )
-        xp, mass = namespace(zeros), zeros + ones
-        totals = mass.sum(-1, keepdims=True)
-        geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
-        geometry = jax.tree.map(
-            lambda x: xp.broadcast_to(x, mass[:1].shape), opaque(geometry, mass)
-        )
-        cells = Cells.of(geometry, mass, ratio(zeros - ones, mass), totals)
-        if divide:
-            levels, is_wanted = [], self.needs_division(tables[0])[None, :, None]
-            for digit in digits:
-                whole, cells = _divide(cells, digit, totals, is_wanted, split)
-                levels.append(whole)
-            cells = jax.tree.map(lambda *fields: xp.concatenate(fields, -1), *levels, cells)
+        return self._as_tally(cells, tables, split)
 
-        lowest = xp.where(cells.size > 0, cells.lowest, -INFINITY)[0]
-        counted = Tally(
-            positives=cells.mass[1],
-            negatives=cells.mass[0],
-            lowest=from_ordinal(lowest),
-            highest=from_ordinal(lowest + (cells.size[0] - 1).clip(0)),
-            above=(cells.above[1], cells.above[0]),
-        )
-        if split is not Split.ESTIMATE:
-            return dataclasses.replace(
-                counted, lean=split.lean * (cells.size[0] != 1).astype(np.float32)
+    def read[Result](
+        self, tables: Tables, split: Split, reader: Callable[[Tally], Result]
+    ) -> Result:
+        def of(cells: Cells) -> Result:
+            # With no estimate, a user's threshold moves to the edge of a cell, even an empty one.
+            can_shrink = namespace(cells.mass) is np and split is not Split.CERTAIN
+            return reader(
+                self._as_tally(cells.without_empty() if can_shrink else cells, tables, split)
             )
-        balances = cells.balance[1], cells.balance[0]
-        return dataclasses.replace(counted, balances=balances, lean=cells.lean[0], digits=digits)
+
+        bins, is_heavy = self._bins(tables)
+        return if_needed(
+            is_heavy,
+            lambda: of(_divided(bins, self.digits(tables), is_heavy, split)),
+            lambda: of(bins),
+        )
+
+    def _bins(self, tables: Tables) -> tuple[Cells, Array]:
+        """The bins, and whether each label has one that is heavy enough to need dividing."""
+        (zeros, ones), edges = self.by_hash_bit(tables(0)), self.key.edges
+        mass = zeros + ones
+        geometry = np.arange(len(edges) - 1, dtype=np.int32), edges[:-1], np.diff(edges)
+        to_shape = functools.partial(namespace(mass).broadcast_to, shape=mass[:1].shape)
+        geometry, totals = jax.tree.map(to_shape, opaque(geometry, mass)), _total(mass)
+        is_heavy = ratio(mass.max(-1, keepdims=True), totals).max(0, keepdims=True) > _LIGHT
+        return Cells.adjoining(geometry, mass, ratio(zeros - ones, mass), totals), is_heavy
+
+    def _as_tally(self, cells: Cells, tables: Tables, split: Split) -> Tally:
+        lowest = namespace(cells.size).where(cells.size > 0, cells.lowest, -INFINITY)[0]
+        ends = from_ordinal(lowest), from_ordinal(lowest + (cells.size[0] - 1).clip(0))
+        (n, p), above = cells.mass, (cells.above[1], cells.above[0])
+        if split is not Split.ESTIMATE:
+            bias = split.order_bias * (cells.size[0] != 1).astype(np.float32)
+            return Tally(p, n, *ends, order_bias=bias, above=above)
+
+        def locate_ties(*ties: Array) -> tuple[Array, Array, Array]:
+            return _locate_ties(self.digits(tables), *ties)
+
+        imbalances = cells.imbalance[1], cells.imbalance[0]
+        return Tally(p, n, *ends, imbalances, cells.order_bias[0], above, locate_ties)
 
 
-def _most_at_stake(cells: Cells, totals: Array, number: int) -> Array:
+def _divided(cells: Cells, digits: list[Digit], is_wanted: Array, split: Split) -> Cells:
+    """The bins, parts and leaves in one array. A cell that was divided is there, but is empty."""
+    levels, totals = [], _total(cells.mass)
+    for digit in digits:
+        parents, cells = _divide(cells, digit, totals, is_wanted, split)
+        levels.append(parents)
+    return jax.tree.map(lambda *x: namespace(totals).concatenate(x, -1), *levels, cells)
+
+
+def _highest_priority(cells: Cells, totals: Array, number: int) -> Array:
     """The indices of the cells whose inner order matters most. A single float has none.
 
-    The terms are what that order can add to the ROC AUC, to the average precision, and to the
-    square of a rate. Rates are read to one digit less than areas, so their squares count 1 / 100.
+    With p and n a cell's shares of the two classes, the terms are what that order can add to the
+    ROC AUC, to the average precision, and to the square of a rate. Rates are read to one digit less
+    than areas, so their squares count 1 / 100.
     """
     (n, p), reached = ratio(cells.mass, totals), cells.above + cells.mass
-    stake = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
-    return top_indices(namespace(stake).where(cells.size[0] > 1, stake, 0), number)
+    priority = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
+    return top_indices(namespace(priority).where(cells.size[0] > 1, priority, 0), number)
 
 
 def _divide(
     cells: Cells, digit: Digit, totals: Array, is_wanted: Array, split: Split
 ) -> tuple[Cells, Cells]:
-    """The cells, with those that were divided now empty, and the children of the chosen cells."""
-    xp, chosen = namespace(totals), _most_at_stake(cells, totals, digit.divided)[..., None]
+    """One level of division: the cells, less those that it divides, and the children of those."""
+    xp, chosen = namespace(totals), _highest_priority(cells, totals, digit.num_divided)[..., None]
     parent = jax.tree.map(lambda x: look_up(x, chosen), cells)
     totals, (prefix, lowest, size) = totals[..., None], digit.children(parent.prefix)
-    ceiling = xp.where(size > 0, xp.minimum(slots(digit.table, prefix), parent.mass), 0)
-    if digit.by_sign:
-        plus, minus = (
-            xp.minimum(slots(table, prefix), parent.mass * (1 + sign * parent.balance) / 2)
-            for table, sign in zip(digit.by_sign, (1, -1), strict=True)
-        )
-        ceiling = xp.minimum(ceiling, plus + minus)
 
-    is_tie = parent.size == 1
+    # A child holds no more than its parent does, and no more than any of its slots.
+    slots, counts = digit.slots(prefix)
+    upper_bound = xp.where(size > 0, xp.minimum(counts[0], parent.mass), 0)
+    if digit.has_hash_bits:
+        zeros = xp.minimum(counts[1], parent.mass * (1 + parent.imbalance) / 2)
+        ones = xp.minimum(counts[2], parent.mass * (1 - parent.imbalance) / 2)
+        upper_bound = xp.minimum(upper_bound, zeros + ones)
+
     if split is Split.ESTIMATE:
-        beside = [
-            look_up(cells.mass, (chosen + i).clip(0, cells.size.shape[-1] - 1)) for i in (-1, 1)
-        ]
-        rough = shares.roughness(parent.mass, beside, parent.balance)
-        mass, is_shared, is_tie = _estimate(parent, digit, prefix, size, ceiling, totals)
-        is_divided = is_shared & (is_tie | shares.is_sharper(parent.mass, ceiling, rough, totals))
+        last = cells.size.shape[-1] - 1
+        below, beyond = (look_up(cells.mass, (chosen + i).clip(0, last)) for i in (-1, 1))
+        room = xp.where(size > 0, _room_for_a_tie(counts, parent.imbalance), 0)
+        mass, is_shared, is_tie = _estimate(parent, digit, slots, room, upper_bound, totals)
+        uneven = _unevenness(parent, below, beyond)
+        is_divided = is_shared & (is_tie | _is_clearer(parent.mass, upper_bound, uneven, totals))
     elif split is Split.CERTAIN:
-        mass, is_divided = ceiling, shares.adds_up(parent.mass, ceiling)
+        # If the bounds add up to the parent's mass, each child must hold exactly its bound.
+        excess = xp.abs(_total(upper_bound) - parent.mass)
+        adds_up = excess <= (_SUM_ERROR * parent.mass).clip(max=0.5)
+        mass, is_divided = upper_bound, adds_up[:1] & adds_up[1:]
     else:
-        mass, is_divided = shares.packed(parent.mass, ceiling, best=split is Split.BEST), ~is_tie
-    is_divided &= is_wanted[..., None] & (parent.size > 1) & (shares.both(parent.mass) > 0)
+        mass, is_divided = _packed(parent.mass, upper_bound, split), parent.size > 1
+    is_divided &= is_wanted[..., None] & (parent.size > 1) & (_both(parent.mass) > 0)
     mass, size = xp.where(is_divided, mass, 0), xp.where(is_divided, size, 0)
 
-    if digit.by_sign:
-        balance = ratio(plus - minus, xp.maximum(mass, xp.abs(plus - minus)))
+    if digit.has_hash_bits:
+        imbalance = ratio(zeros - ones, xp.maximum(mass, xp.abs(zeros - ones)))
     else:
-        balance = shares.balance_without_signs(mass, parent.mass, parent.balance)
-    children = Cells.of((prefix, lowest, size), mass, xp.where(size == 1, 1, balance), totals)
+        imbalance = _imbalance_of_leaves(mass, parent)
+    children = Cells.adjoining(
+        (prefix, lowest, size), mass, xp.where(size == 1, 1, imbalance), totals
+    )
     children = children._replace(above=children.above + parent.above)
-    children = jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
     is_gone = put(xp.zeros_like(cells.size, bool), chosen[None, ..., 0], is_divided[..., 0])
-    mass, size = (xp.where(is_gone, 0, x) for x in (cells.mass, cells.size))
-    return cells._replace(mass=mass, size=size), children
+    cells = cells._replace(
+        mass=xp.where(is_gone, 0, cells.mass), size=xp.where(is_gone, 0, cells.size)
+    )
+    return cells, jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
 
 
 def _estimate(
-    parent: Cells, digit: Digit, prefix: Array, size: Array, ceiling: Array, totals: Array
+    parent: Cells, digit: Digit, slots: list[Array], room: Array, upper_bound: Array, totals: Array
 ) -> tuple[Array, Array, Array]:
-    """The children's masses, whether all was shared out, and whether the cell is a tie."""
-    xp, likely = namespace(ceiling), ceiling
-    room = xp.where(size > 0, digit.room_for_a_tie(prefix, parent.balance), 0)
-    child, highest_child, misfit = shares.best_fit(parent.mass, room, is_last=not digit.later_bits)
-    has_one_sign = shares.one_sign(parent.mass, parent.balance) >= shares.NEARLY
-    is_tie = has_one_sign & (misfit < digit.worst_fit)
-    spike = xp.where(prefix == prefix[..., :1] + child, parent.mass, 0)
-    if digit.by_sign:
-        claims = xp.where(is_tie, spike, shares.above_background(ceiling, parent.mass))
-        likely = _less_other_claims(claims, digit, prefix).clip(0, ceiling)
-        likely = shares.made_up(parent.mass, likely, ceiling)
-    mass, is_shared = shares.estimated(parent.mass, likely, totals)
-    # A tie that fits in several places stays whole, as a threshold above it would lose all of it.
-    return (
-        xp.where(is_tie, spike, mass),
-        xp.where(is_tie, child == highest_child, is_shared),
-        is_tie,
-    )
+    """The children's likely masses, whether any were found, and whether the parent is a tie.
 
-
-def _less_other_claims(claims: Array, digit: Digit, prefix: Array) -> Array:
-    """What is left of each child's slots once the other chosen cells' likely masses are taken off.
-
-    Cells that share slots in one table seldom do in the other, so those `claims` are fairly good.
-    They are more often too high than too low, so the table that leaves more decides.
+    If all the parent's rows seem to have one score, they go to the one child whose slots are large
+    enough to hold them. If several children could, the parent stays whole: put in too low a child,
+    the whole tie would fall below a threshold that it reaches. Otherwise the children share the
+    mass by how far their bounds stand above the background of other rows.
     """
-    left = (
-        slots(table - sum_at(claims, slot_numbers(table, prefix), table.shape[-1]), prefix)
-        for table in (digit.table, digit.by_sign[0] + digit.by_sign[1])
+    xp, likely = namespace(upper_bound), upper_bound
+    first, last, misfit = _best_fit(parent.mass, room, is_leaf=not digit.later_bits)
+    is_tie = has_one_hash_bit(parent.mass, parent.imbalance) & (misfit < digit.most_misfit)
+    as_tie = xp.where(
+        np.arange(room.shape[-1], dtype=np.int32)[None, None, None] == first, parent.mass, 0
     )
-    return claims + namespace(claims).maximum(*left)
+    if digit.has_hash_bits:
+        # Take off each slot what the other chosen cells probably put there. Cells that share slots
+        # in one table seldom do in the other, so these first guesses are fairly good. They are more
+        # often too high than too low, so the table that leaves more decides.
+        guess = xp.where(is_tie, as_tie, _above_background(upper_bound, parent.mass))
+        tables = digit.tables[0], digit.tables[1] + digit.tables[2]
+        left = (
+            look_up(x - sum_at(guess, at, x.shape[-1]), at)
+            for x, at in zip(tables, slots, strict=False)
+        )
+        likely = (guess + xp.maximum(*left)).clip(0, upper_bound)
+        # If that took off too much, the rest goes back in proportion to the room under each bound.
+        lacking, spare = (parent.mass - _total(likely)).clip(0), upper_bound - likely
+        likely += spare * ratio(lacking, _total(spare)).clip(max=1)
+
+    # A child that stands above the background by less than the background itself could be a mere
+    # fluctuation of it. Such children are dropped, if the others can hold the mass.
+    pooled, own = (_both(ratio(x, totals)) for x in (likely, parent.mass))
+    clear = xp.where(pooled * _WITH_SLACK > 2 * _background(pooled, own), likely, 0)
+    likely = xp.where(_total(clear) >= _TIE_SHARE * parent.mass, clear, likely)
+    shape = _above_background(likely, parent.mass)
+    is_shared = (_total(shape) > 0) | (parent.mass == 0)
+    mass = xp.where(is_tie, as_tie, parent.mass * ratio(shape, _total(shape)))
+    return mass, xp.where(is_tie, first == last, is_shared[:1] & is_shared[1:]), is_tie
+
+
+def _above_background(heights: Array, mass: Array) -> Array:
+    return (heights - _background(heights, mass)).clip(0)
+
+
+def _background(heights: Array, mass: Array) -> Array:
+    """The flat level to take off `heights`, so that what stays above 0 adds up to `mass`.
+
+    Heights of 5, 3 and 1 with a mass of 4 give a level of 2, which leaves 3, 1 and 0. This is
+    Michelot's (1986) projection on a simplex. Each round drops the children that lie under the
+    level so far. A third round changes no measured error.
+    """
+    level = namespace(mass).zeros_like(mass)
+    for _ in range(2):
+        over = (heights - level).clip(0)
+        level = (level + ratio(_total(over) - mass, _total(namespace(over).sign(over)))).clip(0)
+    return level
+
+
+def _unevenness(cell: Cells, below: Array, beyond: Array) -> Array:
+    """The share of a cell that could be misplaced if it stays whole, with its rows spread evenly.
+
+    A smooth density would give it the geometric mean of its neighbours' masses, so any difference
+    from that is uneven. So is a slope: it moves an eighth of the gap between the neighbours across
+    the middle. A cell of k equal lumps is uneven by about 1 / √k, as is its hash imbalance.
+    """
+    xp, mass = namespace(below), cell.mass
+    uneven = xp.abs(mass - below**0.5 * beyond**0.5) + xp.abs(beyond - below) / 8
+    return xp.maximum(ratio(uneven.clip(0, mass), mass), xp.abs(cell.imbalance))
+
+
+def _is_clearer(mass: Array, upper_bound: Array, uneven: Array, totals: Array) -> Array:
+    """Whether dividing beats an even spread: other rows fill less of the bounds than is `uneven`."""
+    own, seen = mass * _WITH_SLACK, _total(upper_bound)
+    gain = _both(ratio(own - (1 - uneven) * seen, totals))
+    # Classes count by the slots that they occupy, so that a few positives cannot decide alone.
+    occupied = _total(namespace(mass).sign(upper_bound))
+    return (gain >= 0) & (_both(occupied * ratio(own, seen)) >= _LEAST_OWN_SHARE * _both(occupied))
+
+
+def _packed(mass: Array, upper_bound: Array, split: Split) -> Array:
+    """One class in the lowest children that can hold it, and the other class in the highest.
+
+    If the parent was itself packed, its mass may not all fit. The last child to fill takes the
+    rest.
+    """
+    xp, child = namespace(mass), np.arange(upper_bound.shape[-1])
+    goes_low = np.array([split is Split.BEST, split is Split.WORST]).reshape(2, 1, 1, 1)
+    left = (mass - xp.where(goes_low, sum_before(upper_bound), sum_after(upper_bound))).clip(0)
+    return xp.where(child == np.where(goes_low, child[-1], 0), left, xp.minimum(left, upper_bound))
+
+
+def has_one_hash_bit(mass: Array, imbalance: Array) -> Array:
+    """Whether nearly all the rows of a cell have the same hash bit, as the rows of a tie do."""
+    return _agreement(mass, imbalance) >= _TIE_SHARE
+
+
+def _agreement(mass: Array, imbalance: Array) -> Array:
+    """How nearly the rows of both classes have the same hash bit: 1 for a tie, and down to 0."""
+    xp = namespace(mass)
+    imbalance = xp.where(mass > 0, imbalance, imbalance[::-1])
+    return (xp.minimum(*(imbalance * xp.sign(imbalance[:1])))[None]).clip(0)
+
+
+def _imbalance_of_leaves(mass: Array, parent: Cells) -> Array:
+    """Stands in for the hash imbalance of leaves, whose table has no hash bits.
+
+    A leaf is taken for a tie as far as it outweighs its neighbours. If it has both classes, the tie
+    can be no heavier than the rows of its parent that share a hash bit.
+    """
+    xp, (below, beyond) = namespace(mass), _neighbours(mass)
+    alone = ratio((mass - below - beyond).clip(0), mass)
+    most = (ratio(parent.mass * (1 + _agreement(parent.mass, parent.imbalance)), mass) - 1).clip(0)
+    return xp.where((mass[:1] > 0) & (mass[1:] > 0), xp.minimum(alone, most), alone)
+
+
+def _room_for_a_tie(counts: list[Array], imbalance: Array) -> Array:
+    """From each child's slots, the most that it can hold of the hash bit that its parent has."""
+    xp, (room, *by_hash_bit) = namespace(imbalance), counts
+    return xp.minimum(room, xp.where(imbalance < 0, *by_hash_bit[::-1])) if by_hash_bit else room
+
+
+def _best_fit(mass: Array, room: Array, *, is_leaf: bool) -> tuple[Array, Array, Array]:
+    """The lowest and highest of the children that hold `mass` with least to spare, and that misfit.
+
+    The misfit is 0 if a child's room equals the mass, and infinite if no child has room. Leaves
+    have one table only, where a slot is often shared. So there, all imperfect fits count as equal.
+    """
+    xp = namespace(mass)
+    spare, fits = ratio(xp.abs(room - mass), xp.maximum(room, mass)), room >= _TIE_SHARE * mass
+    # A class that the cell lacks counts for so little that it only decides between equal fits.
+    misfit = _both(xp.where(mass > 0, spare, _SUM_ERROR * spare))
+    misfit = (misfit > 4 * _SUM_ERROR).astype(np.float32) if is_leaf else misfit
+    misfit = xp.where(fits[:1] & fits[1:], misfit, np.inf)
+    least = misfit.min(-1, keepdims=True)
+    return first_true(misfit == least)[..., None], last_true(misfit == least)[..., None], least
+
+
+def _locate_ties(
+    digits: list[Digit], lowest: Array, highest: Array, mass: Array, imbalance: Array
+) -> tuple[Array, Array, Array]:
+    """A `TieLocator`. It narrows each tie to the children that fit it best, one digit at a time."""
+    xp, mass, imbalance = namespace(mass), mass[..., None], imbalance[..., None]
+    low, high = (ordinal(end)[None, ..., None] for end in (lowest, highest))
+    is_tie = low <= high
+    for digit in digits:
+        parent, last = (digit.key(end) >> digit.bits + digit.later_bits for end in (low, high))
+        prefix, start, size = digit.children(parent)
+        overlaps = (size > 0) & (start <= high) & (start + size > low)
+        room = xp.where(overlaps, _room_for_a_tie(digit.slots(prefix)[1], imbalance), 0)
+        first, final, misfit = _best_fit(mass, room, is_leaf=not digit.later_bits)
+        fits = misfit < np.inf
+        # There is nothing to find if the range is still wider than a parent, or is one child.
+        is_search = (parent == last) & (overlaps.sum(-1, keepdims=True) > 1)
+        low = xp.where(is_search & fits, xp.take_along_axis(start, first, -1), low)
+        high = xp.where(is_search & fits, xp.take_along_axis(start + size - 1, final, -1), high)
+        is_tie &= fits | ~is_search
+    return from_ordinal(low[0, ..., 0]), from_ordinal(high[0, ..., 0]), is_tie[0, ..., 0]
+
+
+def _neighbours(values: Array) -> tuple[Array, Array]:
+    """The entries below and above each one, along the last axis, and 0 past either end."""
+    zero = namespace(values).zeros_like(values[..., :1])
+    padded = namespace(values).concatenate([zero, values, zero], -1)
+    return padded[..., :-2], padded[..., 2:]
+
+
+def _both(values: Array) -> Array:
+    """The sum over the two classes."""
+    return values[:1] + values[1:]
+
+
+def _total(values: Array) -> Array:
+    return values.sum(-1, keepdims=True)

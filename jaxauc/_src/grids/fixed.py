@@ -12,13 +12,11 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src import settings
-from jaxauc._src.grids.grid import Grid
 from jaxauc._src.inputs.conversion import as_array, for_device
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque
+from jaxauc._src.numerics.backends import Array, ArrayLike, from_ordinal, namespace, opaque, ordinal
 from jaxauc._src.numerics.dispatch import is_traced
-from jaxauc._src.numerics.floats import from_ordinal, ordinal
 from jaxauc._src.numerics.indexing import search
-from jaxauc._src.tally import Split, Tally
+from jaxauc._src.tally import Grid, Split, Tables, Tally
 
 _TINY = np.finfo(np.float32).tiny
 # Up to this many bins, the products in `_even_bin` are sure to fit in 32 bits.
@@ -59,14 +57,14 @@ class FixedGrid(Grid):
         )
         return (found.astype(jnp.uint32),)
 
-    def tally(self, tables: list[Array], split: Split) -> Tally:
-        xp, (negatives, positives) = namespace(tables[0]), tables[0][..., ::-1]
+    def tally(self, tables: Tables, split: Split) -> Tally:
+        xp, (negatives, positives) = namespace(table := tables(0)), table[..., ::-1]
         lowest = self.edges[::-1]
         highest = np.r_[lowest[:1], from_ordinal(ordinal(lowest[:-1]) - 1)]
         lowest, highest = (
             xp.broadcast_to(x, positives.shape) for x in opaque((lowest, highest), positives)
         )
-        return Tally(positives, negatives, lowest, highest, lean=split.lean)
+        return Tally(positives, negatives, lowest, highest, order_bias=split.order_bias)
 
     def snap(self, thresholds: Array) -> Array:
         """The nearest edge. For one of the grid's own thresholds, that is the next float up."""
@@ -115,7 +113,10 @@ def _even_bin(scores: Array, steps: int) -> jax.Array:
     """
     chex.assert_scalar_in(steps, 1, _MAX_ARITHMETIC_BINS)
     before = (jnp.maximum(ordinal(scores), 1) - 1).astype(jnp.uint32)
-    midpoint = ((before & 0x7FFFFF) << 1) | 0x1000001  # In units of 2 ** (exponent - 151).
+    # This is the mantissa with its leading 1, and one more bit for the half. Its unit is
+    # 2 ** (exponent - 151). Times `steps` it could overflow, so its low 12 bits are multiplied
+    # apart.
+    midpoint = ((before & 0x7FFFFF) << 1) | 0x1000001
     product = (midpoint >> 12) * steps + (((midpoint & 0xFFF) * steps) >> 12)
     return product >> jnp.minimum(151 - 12 - (before >> 23), 31)
 

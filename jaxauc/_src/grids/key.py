@@ -1,6 +1,8 @@
 """The default grid's key: an integer, made from a float32's bits, that never falls as it rises.
 
-An ordinal numbers the float32 values in order, so a key is linear in the ordinal within an octave.
+A score's ordinal is its rank among all float32 values. An octave, such as the scores from 1/4 to
+1/2, has 2**23 of them. The key is piecewise linear in the ordinal: it rises quickly through octaves
+where models put their scores, and slowly elsewhere. Its high bits are the score's bin.
 """
 
 import abc
@@ -11,17 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.floats import from_ordinal, ordinal
-from jaxauc._src.numerics.loops import repeat
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal
+from jaxauc._src.numerics.dispatch import repeat
 
 INFINITY, HALF = 255 << 23, 126 << 23  # The ordinals of +inf and 1/2.
-# These are ascending scores. Between each two stands log2 of the bins that an octave gets there.
+# Ascending scores, and between each two the log2 of the number of bins that an octave gets there.
+# So (1, 7, 4, 2, 64) gives 128 bins to each octave from 1 to 4, and 4 bins to each from 4 to 64.
 type Runs = tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class MonotoneKey(abc.ABC):
+    """What the keys of both stored formats share: the edges of their bins, and their inverse."""
+
     low_bits: int  # How many bits of a key come after its bin.
 
     @abc.abstractmethod
@@ -38,7 +42,7 @@ class MonotoneKey(abc.ABC):
         return MonotoneKey.lowest(self, np.arange(self.num_bins + 1, dtype="i4") << self.low_bits)
 
     def lowest(self, keys: Array) -> Array:
-        """The lowest ordinal whose key reaches each of `keys`. It is found bit by bit."""
+        """The lowest ordinal whose key reaches each of `keys`. It is a binary search."""
         xp = namespace(keys)
 
         def descend(step: Array, found: Array) -> Array:
@@ -54,15 +58,19 @@ class MonotoneKey(abc.ABC):
 class Key(MonotoneKey):
     """Spends bins where models put their scores. 0, 1/2, 1 and each infinity have a bin alone."""
 
-    of_score: tuple[Runs, ...]  # These leave out the neighbourhood of 1.
-    of_score_less_one: tuple[Runs, ...]  # These tell apart probabilities that are nearly 1.
+    of_score: tuple[Runs, ...]  # Octaves of the score, from which those near 1 are left out.
+    # Octaves of the score less 1. They give 0.999 and 0.9999 as many bins between them as 0.001 and
+    # 0.0001 have, so that confident probabilities stay apart.
+    of_score_less_one: tuple[Runs, ...]
 
     def __call__(self, number: Array) -> Array:
+        # Just past each of these the key jumps by a whole bin, which leaves it a bin alone.
         steps = sum((number > alone).astype(np.int32) for alone in (-INFINITY, 0, HALF))
         near_one = self._keys_up_to(ordinal(from_ordinal(number) - 1), self.of_score_less_one)
         return (steps << self.low_bits) + self._keys_up_to(number, self.of_score) + near_one
 
     def _keys_up_to(self, number: Array, all_runs: tuple[Runs, ...]) -> Any:
+        """How many keys the runs spend on the floats below each ordinal."""
         keys: Any = 0
         for runs in all_runs:
             ends = itertools.pairwise(ordinal(np.array(runs[::2], np.float32)).tolist())

@@ -1,7 +1,7 @@
 """The default grid of format v1, which older checkpoints hold. Its numbers must never change.
 
-It has two tables and no signs: the bins, and the key modulo a whole number of bins. The second is a
-ceiling on each part, so the same division reads it, one level deep.
+It has two tables and no hash bits. One counts the bins. The other counts the key modulo a whole
+number of bins, and so gives an upper bound on each part. `division` reads it, one level deep.
 """
 
 import dataclasses
@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxauc._src.grids import division
-from jaxauc._src.grids.cells import Digit
+from jaxauc._src.grids.division import Digit, DividedGrid
 from jaxauc._src.grids.key import HALF, INFINITY, MonotoneKey
-from jaxauc._src.numerics.backends import Array, namespace
-from jaxauc._src.numerics.floats import ordinal
+from jaxauc._src.numerics.backends import Array, namespace, ordinal
+from jaxauc._src.tally import Tables
 
 # The octaves from `2 ** start` to `2 ** stop`, with `2 ** density` bins in each.
 type Runs = tuple[tuple[int, int, int], ...]
@@ -65,10 +64,10 @@ class KeyV1(MonotoneKey):
 
 
 @dataclasses.dataclass(frozen=True)
-class GridV1(division.DividedGrid):
+class GridV1(DividedGrid):
     resolution: str
     key: KeyV1
-    divided: int  # How many bins a reader divides.
+    num_divided: int  # How many bins a reader divides.
 
     @property
     def setting(self) -> str:
@@ -87,10 +86,12 @@ class GridV1(division.DividedGrid):
         # perfect fit in one part's slot shows that it is one.
         return table, namespace(table).zeros_like(table)
 
-    def digits(self, tables: list[Array]) -> list[Digit]:
-        return [Digit(self.key, self.key.low_bits, 0, self.divided, tables[1], worst_fit=1)]
+    def digits(self, tables: Tables) -> list[Digit]:
+        return [
+            Digit(self.key, self.key.low_bits, 0, self.num_divided, (tables(1),), most_misfit=1)
+        ]
 
-    def may_be_ties(self, table: Array, is_divided: Array) -> Array:
+    def may_be_ties(self, by_hash_bit: list[Array], is_divided: Array) -> Array:
         return is_divided
 
 

@@ -1,7 +1,8 @@
-"""What to tell the user when a result is NaN."""
+"""The warnings, and what to tell the user when a result is NaN or an extra is missing."""
 
 import contextlib
 import contextvars
+import importlib.util
 import os
 import pathlib
 import warnings
@@ -10,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
-from jaxauc._src.inputs.causes import Cause, LabelTotals, Needs
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import Cause, LabelTotals, Needs
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 
@@ -154,3 +155,12 @@ def silenced(*categories: type[Warning]) -> Iterator[None]:
         yield
     finally:
         _SILENCED.reset(token)
+
+
+def require_extra(package: str, extra: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise ModuleNotFoundError(
+            f"jaxauc.{extra} needs {package}. Install the extra jaxauc[{extra}]: in a clone, "
+            f'`pip install ".[{extra}]"`.',
+            name=package,
+        )

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend.core.primitives import psum_p
 from jax.sharding import AbstractMesh
 
-from jaxauc._src.numerics.entries import Entries, scatter_add
+from jaxauc._src.numerics.histogram import Entries, scatter_add
 
 
 def meshes(tree: object) -> list[AbstractMesh]:

@@ -1,7 +1,7 @@
-"""Sums held as two float32 limbs, which count exactly to 2**48 without x64.
+"""Double-float arithmetic: sums in two float32 limbs, which count exactly to 2**48 without x64.
 
-A pair stands for the sum of its limbs. Functions here take the limbs in either order, and return
-the rounded sum first and the remainder second.
+A pair stands for the sum of its limbs, so 2**24 + 1, which no float32 holds, is (2**24, 1).
+Functions here take the limbs in either order, and return the rounded sum and then the remainder.
 """
 
 import jax

@@ -10,16 +10,13 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.causes import Needs
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
+from jaxauc._src.inputs.rules import Needs
 from jaxauc._src.numerics.backends import Array, ArrayLike, log1p, may_be_true, namespace, ratio
-from jaxauc._src.numerics.scans import sum_after, sum_before
+from jaxauc._src.numerics.indexing import sum_after, sum_before
 from jaxauc._src.readers import reading
-from jaxauc._src.readers.averaging import Mean
-from jaxauc._src.readers.line import in_line
-from jaxauc._src.readers.points import precision
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, takes_readable
+from jaxauc._src.readers.points import precision, sort_cells
+from jaxauc._src.readers.reading import Mean, Query, Readable, takes_readable
 from jaxauc._src.tally import Source, Tally
 
 
@@ -108,7 +105,7 @@ def _compute(
     if curve == "ROC":
         return roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
     if curve == "PRGAIN":
-        return _gain_area(in_line(source, tally), method, as_keras)
+        return _gain_area(sort_cells(source, tally), method, as_keras)
     return _pr_area(tally, method, as_keras)
 
 
@@ -125,9 +122,9 @@ def over_positives(tally: Tally, values: Array) -> Array:
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
     """The ROC AUC of each label: `1 - Σ p (F + (1 - tie) n) / (P N)`.
 
-    A pair that shares a cell counts as `tie`. By default that is a half, plus half the cell's lean.
+    A pair that shares a cell counts as `tie`. By default that is a half, plus half its order bias.
     """
-    in_order = (1 + tally.lean) / 2 if tie is None else tie
+    in_order = (1 + tally.order_bias) / 2 if tie is None else tie
     outranking = tally.negatives_above + (1 - in_order) * tally.negatives
     return 1 - over_positives(tally, ratio(outranking, tally.totals[1]))
 
@@ -140,9 +137,10 @@ def log_growth(step: Array, start: Array) -> Array:
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     """The area under the precision-recall curve of each label, as TensorFlow defines it."""
     p, n = tally.positives, tally.negatives
-    tp, fp = tally.positives_above, (tally.negatives_above - n * tally.lean / 2).clip(0)
+    tp, fp = tally.positives_above, (tally.negatives_above - n * tally.order_bias / 2).clip(0)
     if method.endswith("interpolation"):
-        # Across a cell, true positives grow in step with predicted positives.
+        # Across a cell, true positives grow in step with predicted positives. So the precision is
+        # `slope + intercept / predicted`, whose integral has a logarithm.
         slope = ratio(p, p + n)
         intercept = tp * ratio(n, p + n) - fp * slope
         return over_positives(tally, slope + ratio(intercept * log_growth(p + n, tp + fp), p + n))
@@ -216,11 +214,13 @@ def mean_precision(tally: Tally) -> Array:
     by some share of the other rows there. That share is uniform on [0, 1], so the precision is
     averaged at two points, one standard deviation to either side of a half.
     """
-    p, n, (of_positives, of_negatives) = tally.positives, tally.negatives, tally.balances
+    p, n, (of_positives, of_negatives) = tally.positives, tally.negatives, tally.imbalances
+    # These are the shares of the cell's positives, and of its negatives, that tie with a positive.
     tied_p: Any = of_positives**2
     tied_n: Any = of_positives * of_negatives
     tp = tally.positives_above + p * ((1 + tied_p) / 2)
-    fp = tally.negatives_above + n * ((1 + tied_n - tally.lean) / 2)
+    fp = tally.negatives_above + n * ((1 + tied_n - tally.order_bias) / 2)
+    # The imbalances are one number if every cell is a tie. Then there is no share to average over.
     if not np.ndim(tied_p):
         return over_positives(tally, precision(tp, fp))
     more_tp, more_fp = (m * ((1 - t**2).clip(0) / 12) ** 0.5 for m, t in ((p, tied_p), (n, tied_n)))
@@ -269,7 +269,7 @@ def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> 
     room = (max_fpr - ratio(tally.negatives_above, tally.totals[1])).clip(0)
     # In the cell that the limit cuts, positives arrive evenly over its width.
     mean_room = xp.where(
-        width <= room, room - width * ((1 - tally.lean) / 2), room * ratio(room, width) / 2
+        width <= room, room - width * ((1 - tally.order_bias) / 2), room * ratio(room, width) / 2
     )
     mean_tpr, chance = over_positives(tally, ratio(mean_room, max_fpr)), max_fpr / 2
     area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from jaxauc._src.inputs.causes import Needs
 from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
-from jaxauc._src.numerics.backends import Array, namespace, ratio
-from jaxauc._src.numerics.floats import ordinal
+from jaxauc._src.inputs.rules import Needs
+from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.points import precision
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, takes_readable
+from jaxauc._src.readers.reading import Query, Readable, takes_readable
 from jaxauc._src.tally import Interval, Source, Split, Tally
 
 # The bounds move outwards by 16 roundings of a float32 near 1, to cover their own arithmetic.
-_ROUNDING = 2.0**-20
+_MARGIN = 2.0**-20
 
 
 @takes_readable
@@ -60,7 +58,7 @@ def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Interval
         lower, upper = source.read(Split.CERTAIN, _precision_range)
     # The counts alone hold the exact value. An estimate can stray a little past what they allow.
     lower, upper = namespace(value).minimum(lower, value), namespace(value).maximum(upper, value)
-    return Interval((lower - _ROUNDING).clip(0, 1), (upper + _ROUNDING).clip(0, 1))
+    return Interval((lower - _MARGIN).clip(0, 1), (upper + _MARGIN).clip(0, 1))
 
 
 def _precision_range(tally: Tally) -> tuple[Array, Array]:

@@ -10,22 +10,20 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import holds_nan
 from jaxauc._src.inputs.options import Strategy
 from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_float
+from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.indexing import search, take
-from jaxauc._src.numerics.loops import each_row
-from jaxauc._src.numerics.scans import monotone_cumsum
+from jaxauc._src.numerics.indexing import monotone_cumsum, search, take
 from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.line import Line, in_line, with_ties_found
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, takes_readable, task_of
+from jaxauc._src.readers.points import SortedTally, sort_cells, with_ties_found
+from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 MAX_BINS = 2**16
-# The exact scores of this many ties are looked up. Bfloat16 has this many values in the top eight
-# octaves, which decide a mean probability, and each lies at the bottom of its cell.
+# A cell's rows are taken to lie at its middle, which is biased for bfloat16 scores: each lies at
+# the bottom of its cell. So the exact scores of the heaviest ties are looked up. Bfloat16 has this
+# many values from 2**-8 to 1, and lower ones hardly move a mean. Each look-up adds a little time.
 _MOST_TIES = 1024
 _OUTSIDE = (
     "some scores lie outside [0, 1] (for logits, give `calibration` `from_logits=True`; for "
@@ -96,12 +94,8 @@ def calibration(
     query = Query(_calibration, how, figures=_figures if strategy == "quantile" else None)
     result, doubt = reading.evaluate(query, x)
     crowding.warn_of(doubt, task_of(x))
-    if holds_nan(result.ece):
-        reading.warn_of_nan(x, np.isnan(result.ece).ravel(), _OUTSIDE, needs="rows")
-    elif holds_nan(result.ratio):
-        reading.warn_of_nan(
-            x, np.isnan(result.ratio).ravel(), "", needs="positives", what="The ratio is"
-        )
+    if not reading.warn_of_nan(x, result.ece, _OUTSIDE, "rows"):
+        reading.warn_of_nan(x, result.ratio, "", "positives", what="The ratio is")
     return reading.for_user(x, result)
 
 
@@ -114,24 +108,24 @@ def _figures(result: Calibration) -> tuple[Array, Array]:
 def _calibration(
     source: Source, tally: Tally, *, from_logits: bool, num_bins: int, strategy: Strategy
 ) -> Calibration:
-    line = in_line(source, tally)
-    xp, dtype = namespace(line.positives), widest_float(line.positives)
-    positives, negatives = (total.astype(dtype) for total in line.totals)
+    cells = sort_cells(source, tally)
+    xp, dtype = namespace(cells.positives), widest_float(cells.positives)
+    positives, negatives = (total.astype(dtype) for total in cells.totals)
     total = positives + negatives
-    p, n = (ratio(mass.astype(dtype), total) for mass in (line.positives, line.negatives))
-    line = with_ties_found(line, (p + n).astype(np.float32), _MOST_TIES)
-    low = _as_probability(line.lowest, from_logits)
-    high = _as_probability(line.highest, from_logits) if source.binned else low
+    p, n = (ratio(mass.astype(dtype), total) for mass in (cells.positives, cells.negatives))
+    cells = with_ties_found(cells, (p + n).astype(np.float32), _MOST_TIES)
+    low = _as_probability(cells.lowest, from_logits)
+    high = _as_probability(cells.highest, from_logits) if source.binned else low
     chance = (low + high) / 2
-    is_outside = ((line.highest < 0) | (line.lowest > 1)) & (not from_logits)
-    outside = (is_outside & (line.positives + line.negatives > 0)).any(1, keepdims=True)
+    is_outside = ((cells.highest < 0) | (cells.lowest > 1)) & (not from_logits)
+    outside = (is_outside & (cells.positives + cells.negatives > 0)).any(1, keepdims=True)
 
     if strategy == "quantile":
-        index, passed = _quantile_edges(source, line, num_bins)
+        index, passed = _quantile_edges(source, cells, num_bins)
     else:
-        index, passed = _uniform_edges(line, low, high, num_bins, from_logits)
+        index, passed = _uniform_edges(cells, low, high, num_bins, from_logits)
     in_bins = functools.partial(_in_bins, index, passed)
-    weight = in_bins(line.positives.astype(dtype) + line.negatives.astype(dtype))
+    weight = in_bins(cells.positives.astype(dtype) + cells.negatives.astype(dtype))
     share, hits, expected = ratio(weight, total), in_bins(p), in_bins((p + n) * chance)
     # Of a cell that an edge cuts, the upper piece lies above the mean and the lower piece below.
     lift = take((p + n) * (high - low), index) * passed * (1 - passed) / 2
@@ -156,7 +150,7 @@ def _as_probability(scores: Array, from_logits: bool) -> Array:
 
 
 def _uniform_edges(
-    line: Line, low: Array, high: Array, num_bins: int, from_logits: bool
+    cells: SortedTally, low: Array, high: Array, num_bins: int, from_logits: bool
 ) -> tuple[Array, Array]:
     """For each edge between even bins, from the top: its cell, and the share of that cell above it.
 
@@ -166,26 +160,26 @@ def _uniform_edges(
     edges = np.arange(num_bins - 1, 0, -1) / num_bins
     # The edges are rounded as the scores were, so that a score of 0.6 is at the edge 0.6, and
     # belongs below it, although its float32 is 0.60000002.
-    scores = (np.log(edges / (1 - edges)) if from_logits else edges).astype(line.lowest.dtype)
+    scores = (np.log(edges / (1 - edges)) if from_logits else edges).astype(cells.lowest.dtype)
     scores = xp.broadcast_to(scores, (len(low), len(edges)))
-    whole = points.count_above(line.lowest, scores, inclusive=False)
+    whole = points.count_above(cells.lowest, scores, inclusive=False)
     index = whole.clip(max=last)
     low, high = take(low, index), take(high, index)
     passed = ratio((high - edges.astype(low.dtype)[None]).clip(0, high - low), high - low)
-    if line.digits:
+    if cells.is_estimate:
         # A tie that could be at the edge is taken to be there.
-        passed = xp.where(take(line.is_tie, index), 0, passed)
+        passed = xp.where(take(cells.is_tie, index), 0, passed)
     return index, xp.where(whole > last, 1, passed)
 
 
-def _quantile_edges(source: Source, line: Line, num_bins: int) -> tuple[Array, Array]:
+def _quantile_edges(source: Source, cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
     """The same for bins of equal weight. Only a cell that is known to be no tie is cut.
 
     Of n rows, the quantile q is interpolated at rank `q (n - 1)`. With weights, ranks are counted
     in units of the lightest row.
     """
-    xp, dtype = namespace(line.positives), widest_float(line.positives)
-    mass = line.positives.astype(dtype) + line.negatives.astype(dtype)
+    xp, dtype = namespace(cells.positives), widest_float(cells.positives)
+    mass = cells.positives.astype(dtype) + cells.negatives.astype(dtype)
     up_to = xp.pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], [(0, 0), (0, 1)])
     total, below = up_to[:, :1], up_to[:, 1:]
     row = total
@@ -197,10 +191,10 @@ def _quantile_edges(source: Source, line: Line, num_bins: int) -> tuple[Array, A
     # The half keeps a whole quotient from falling just short, as it can in a float's division.
     rank = xp.floor((steps * last + 0.5) / num_bins)
     index = points.cell_of(below, (rank + 0.5) * row)
-    if not line.digits:
+    if not cells.is_estimate:
         return index, xp.zeros_like(rank)
     kept = ratio((rank + 1) * row - take(below, index), take(mass, index))
-    return index, xp.where(take(line.is_tie, index), 0, 1 - kept).clip(0)
+    return index, xp.where(take(cells.is_tie, index), 0, 1 - kept).clip(0)
 
 
 def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
@@ -209,9 +203,9 @@ def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
 
     def between(index: Array, mass: Array) -> Array:
         """The mass of the cells in which no edge falls."""
-        cells = xp.arange(len(mass), dtype=index.dtype)
-        edges_above = search(index, cells)
-        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == cells
+        numbers = xp.arange(len(mass), dtype=index.dtype)
+        edges_above = search(index, numbers)
+        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == numbers
         return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_bins)
 
     cut, first, last = take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]

@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,11 +19,9 @@ import numpy as np
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.explanations import CrowdingWarning, name_labels, warn
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics.backends import Array
-from jaxauc._src.numerics.floats import from_ordinal, ordinal
-from jaxauc._src.numerics.indexing import in_rows
-from jaxauc._src.numerics.scans import starts_of_runs
-from jaxauc._src.state.auc import Counts
+from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
+from jaxauc._src.numerics.indexing import in_rows, starts_of_runs
+from jaxauc._src.state.kinds import Counts
 from jaxauc._src.tally import Split, Tally
 
 TOLERANCE = 0.01
@@ -36,8 +34,9 @@ _MOST_MEAN_MARGIN = 0.05
 _LEAST_TIED_ROWS = 8
 # It must also lie in one cell of the estimate, apart from this share, which allows for rounding.
 _MOST_STRAYS = 1e-3
-# This many bins are checked together: enough to spread Python's overhead, in a few megabytes.
-_BINS_AT_ONCE = 2**17
+# This many cells are checked together: enough to spread Python's overhead, in a few megabytes.
+_CELLS_AT_ONCE = 2**17
+_LARGEST = np.finfo(np.float32).max
 
 
 class Doubt(NamedTuple):
@@ -49,7 +48,7 @@ class Doubt(NamedTuple):
     """
 
     margin: float
-    labels: np.ndarray
+    labels: Array
 
 
 _GATHERED = contextvars.ContextVar[list[Doubt] | None]("gathered", default=None)
@@ -83,85 +82,92 @@ def gathered() -> Iterator[list[Doubt]]:
         _GATHERED.reset(token)
 
 
+class Reported(NamedTuple):
+    """What the rule needs from the reading that it checks. Every array has the labels first.
+
+    Attributes:
+      figures: A tree of the numbers to compare.
+      ties: For each bin, the score that all its rows seem to share, or else NaN. Without this, a
+        heavy tie would look as doubtful as a crowd of different scores. Where the estimate gives a
+        tie a range, this is the top of it, so that the tie reaches any threshold there.
+      row_weights: The typical weight of a positive and of a negative.
+    """
+
+    figures: Any
+    ties: np.ndarray
+    row_weights: tuple[Array, Array]
+
+    @classmethod
+    def of(cls, figures: Any, counts: Counts, estimate: Tally) -> Self:
+        grid: Any = counts.spec.grid
+        mass, row_weights = estimate.positives + estimate.negatives, counts.row_weights()
+        label, cell = np.nonzero((mass >= _LEAST_TIED_ROWS * np.maximum(*row_weights)) & (mass > 0))
+        low, high = (ordinal(end[label, cell]) for end in (estimate.lowest, estimate.highest))
+        number = np.searchsorted(edges := grid.key.edges, low, "right") - 1
+        by_bit = [
+            x[label, 0, number] + x[label, 1, number] for x in grid.by_hash_bit(counts.table(0))
+        ]
+        is_tie = grid.may_be_ties(by_bit, (low > edges[number]) | (high + 1 < edges[number + 1]))
+        is_tie &= mass[label, cell] >= (1 - _MOST_STRAYS) * sum(by_bit)
+        ties = np.full((len(mass), grid.key.num_bins), np.nan, np.float32)
+        ties[label[is_tie], number[is_tie]] = from_ordinal(high[is_tie])
+        return cls(figures, ties, row_weights)
+
+
 def find_doubt(
     counts: Counts,
-    reported: Any,
-    ties: np.ndarray,
+    reported: Reported,
+    has_value: Array,
     read: Callable[[Exact, np.ndarray], Any],
     average: Callable[..., Any],
 ) -> Doubt:
-    """Applies the rule, first to the bins alone, which is quick and settles most labels.
+    """Applies the rule: first to whole bins, which is quick, and then by dividing the labels left.
 
     Args:
       counts: The state that was read.
-      reported: A tree of the figures that it gave, each with the labels first.
-      ties: What `tied_scores` gave for each label.
-      read: Gives those figures for another order of the rows, and the numbers of its labels.
-      average: Combines a margin for each label as the reader combines its values, and gives each
-        label the margin of the result that it is part of. With `are_errors=True`, it combines them
-        as independent errors.
+      reported: What it gave.
+      has_value: Which labels have a result to doubt.
+      read: Takes another order of the rows of some labels, and their numbers, and gives figures.
+      average: Combines a number for each label as the reader combines its values. With
+        `are_errors=True`, it combines them as independent errors.
     """
     grid: Any = counts.spec.grid
 
-    def margins_of(labels: np.ndarray, *, divide: bool) -> np.ndarray:
-        row_weights = [x[labels, 0] for x in all_row_weights]
+    def margins_of(labels: np.ndarray, *, divide: bool) -> Any:
+        figures, ties, row_weights = jax.tree.map(lambda x: x[labels], reported)
         if divide:
             chosen = jax.tree.map(lambda limb: limb[labels], counts)
-            cells_of = functools.partial(_cells_of, ties=ties[labels], edges=grid.key.edges)
-            cells = [chosen.read(split, cells_of) for split in (Split.BEST, Split.WORST)]
+            cells_of = functools.partial(_cells_of, ties=ties, edges=grid.key.edges)
+            best, worst = (
+                _pieces(chosen.read(split, cells_of), row_weights)
+                for split in (Split.BEST, Split.WORST)
+            )
         else:
-            cells = [_bins_of(counts, labels, ties[labels])] * 2
-        margins = np.zeros(len(labels))
-        for each, is_best in zip(cells, (True, False), strict=True):
-            order = _extreme_order(each, row_weights, is_best)
-            found = jax.tree.leaves(read(order, labels))
-            for ours, theirs in zip(jax.tree.leaves(reported), found, strict=True):
-                margins = np.maximum(margins, _distance(ours[labels], theirs))
-        return margins
+            best = worst = _pieces(_bins_of(counts, labels, ties), row_weights)
+        orders = _in_order(best, len(labels), on_top=0), _in_order(worst, len(labels), on_top=1)
+        gaps = [jax.tree.map(_distance, figures, read(order, labels)) for order in orders]
+        return np.max(jax.tree.leaves(gaps), 0)
 
-    def margin_of_results() -> np.ndarray:
-        independent, plain = average(margins, are_errors=True), average(margins)
-        return np.where(plain > _MOST_MEAN_MARGIN, plain, independent)
-
-    all_row_weights = counts.row_weights()
-    margins, is_open = np.zeros(len(ties)), np.ones(len(ties), bool)
+    margins, is_open = np.zeros(len(has_value)), has_value
     for divide in False, True:
         cells_each = counts.spec.layout.width if divide else grid.key.num_bins
-        labels, step = np.flatnonzero(is_open), max(_BINS_AT_ONCE // cells_each, 1)
+        labels, step = np.flatnonzero(is_open), max(_CELLS_AT_ONCE // cells_each, 1)
         for start in range(0, len(labels), step):
             block = labels[start : start + step]
             margins[block] = margins_of(block, divide=divide)
-        is_open = (margins > TOLERANCE) & (margin_of_results() > TOLERANCE)
-    return Doubt(margin_of_results().max(where=is_open, initial=0), is_open)
+        # Each label is judged by the result that it is part of: its own, or its slice's mean.
+        plain, independent = (np.ravel(average(margins, are_errors=x)) for x in (False, True))
+        of_result = np.where(plain > _MOST_MEAN_MARGIN, plain, independent).repeat(
+            len(margins) // len(plain)
+        )
+        is_open = (margins > TOLERANCE) & (of_result > TOLERANCE)
+    return Doubt(of_result.max(where=is_open, initial=0), is_open)
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The largest gap between each label's figures. A NaN on one side only counts as 1."""
     gaps = np.where(np.isnan(a) != np.isnan(b), 1, np.nan_to_num(abs(a - b)))
     return gaps.reshape(len(gaps), -1).max(1, initial=0)
-
-
-def tied_scores(counts: Counts, estimate: Tally) -> np.ndarray:
-    """For each label and bin, the score that all its rows seem to share, or else NaN.
-
-    Without this, a heavy tie would look as doubtful as a crowd of different scores. Where the
-    estimate gives a tie a range, this is the top of it, so that it reaches any threshold there.
-    """
-    grid: Any = counts.spec.grid
-    edges, table = grid.key.edges, counts.table(0).swapaxes(0, 1)
-    ties = np.full((table.shape[1], grid.key.num_bins), np.nan, np.float32)
-    mass = estimate.positives + estimate.negatives
-    least = _LEAST_TIED_ROWS * np.maximum(*counts.row_weights())
-    label, cell = np.nonzero((mass >= least) & (mass > 0))
-    low, high = (ordinal(end[label, cell]) for end in (estimate.lowest, estimate.highest))
-    number = np.searchsorted(edges, low, "right") - 1
-    is_divided = np.zeros(ties.shape, bool)
-    is_divided[label, number] = high - low < np.diff(edges)[number] - 1
-    in_bin = np.add(*grid.by_hash_bit(table.sum(0)))[label, number]
-    is_tie = grid.may_be_ties(table, is_divided)[label, number]
-    is_tie &= mass[label, cell] >= (1 - _MOST_STRAYS) * in_bin
-    ties[label[is_tie], number[is_tie]] = from_ordinal(high[is_tie])
-    return ties
 
 
 class _Cells(NamedTuple):
@@ -179,7 +185,9 @@ def _bins_of(counts: Counts, labels: np.ndarray, ties: np.ndarray) -> _Cells:
     grid: Any = counts.spec.grid
     front, back = (counts.spec.layout.tables(limb)[0][labels] for limb in counts.store)
     negatives, positives = np.add(*grid.by_hash_bit(front + back)).swapaxes(0, 1)
-    label, from_top = np.nonzero((positives + negatives > 0)[:, ::-1])
+    label, from_top = np.divmod(
+        np.flatnonzero((positives + negatives)[:, ::-1] > 0), grid.key.num_bins
+    )
     number = grid.key.num_bins - 1 - from_top
     ends = from_ordinal(grid.key.edges[number]), from_ordinal(grid.key.edges[number + 1] - 1)
     tie = ties[label, number]
@@ -201,42 +209,52 @@ def _cells_of(tally: Tally, ties: np.ndarray, edges: np.ndarray) -> _Cells:
     return _Cells(label[starts], lowest[starts], highest[starts], *masses)
 
 
-def _extreme_order(cells: _Cells, row_weights: list[Array], is_best: bool) -> Exact:
-    """The exact result of rows with one class at the top of each cell, and the other at its bottom.
+def _pieces(cells: _Cells, row_weights: tuple[Array, Array]) -> tuple[_Cells, Array]:
+    """The cells, and into how many pieces to cut each one's positives and its negatives.
 
-    An exact result treats each of its entries as a tie, which no threshold can cut. So the rows of
-    one class in a cell are written as several pieces, whose float64 scores differ by too little to
-    pass another float32. A piece is at least one row, and otherwise too small to move a rate, or
-    the precision of the rows down to it, by more than half of `TOLERANCE`.
+    An exact result treats each of its entries as a tie, which no threshold can cut, so the rows of
+    a class in a cell are written as several entries. Each is at least one row. Beyond that, it is
+    too small to move a rate, or the precision of the rows down to it, by half of `TOLERANCE`.
     """
-    num_labels, is_tie = len(row_weights[0]), cells.lowest == cells.highest
-    first_cell = np.searchsorted(cells.label, np.arange(num_labels))[cells.label]
-    # Axis 1 of these has the top and then the bottom of each cell. A tie is one piece, at the top.
-    masses = np.zeros((2, len(is_tie), 2))
-    pieces = np.zeros((len(is_tie), 2), int)
-    for side, mass in enumerate([cells.positives, cells.negatives]):
-        running = np.cumsum(mass, dtype=float)
-        reached = np.maximum(running - (running - mass)[first_cell], mass)
-        size = np.maximum(row_weights[side][cells.label], TOLERANCE / 2 * reached)
-        number = np.where(is_tie | (mass == 0), 0, np.maximum(mass / size, 1)).astype(int)
-        end = side if is_best else 1 - side
-        pieces[:, end] = number
-        masses[side, :, end] = mass / np.maximum(number, 1)
-        masses[side, is_tie, 0] = mass[is_tie]
-    pieces[is_tie, 0] = 1
+    first_cells = np.searchsorted(cells.label, np.arange(len(row_weights[0])))
+    numbers = []
+    for mass, row_weight in zip((cells.positives, cells.negatives), row_weights, strict=True):
+        running = np.cumsum(np.append(0, mass), dtype=float)
+        reached = np.maximum(running[1:] - running[first_cells][cells.label], mass)
+        size = np.maximum(row_weight[:, 0][cells.label], TOLERANCE / 2 * reached)
+        numbers.append(np.where(mass > 0, np.maximum(mass / size, 1), 0).astype(int))
+    return cells, np.stack(numbers)
 
-    part = np.repeat(np.arange(pieces.size), pieces.ravel())
-    pieces_below = pieces.cumsum()[part] - 1 - np.arange(len(part))
-    scores = np.stack([cells.highest, cells.lowest], 1, dtype=float).take(part)
-    # `spacing` is NaN at an infinity, whose pieces then stay tied.
-    scores += np.nan_to_num(np.spacing(abs(scores))) * pieces_below
-    lengths = np.bincount(cells.label, pieces.sum(1), num_labels).astype(int)
+
+def _in_order(pieces: tuple[_Cells, Array], num_labels: int, on_top: int) -> Exact:
+    """An exact result with the positives (0) or negatives (1) at each cell's highest score.
+
+    The other class is at the cell's lowest score. The pieces of a class are one float64 step apart,
+    which orders them without passing any other float32. A tie stays whole.
+    """
+    cells, numbers = pieces
+    is_tie = cells.lowest == cells.highest
+    # The last axis of these has the top and then the bottom of each cell.
+    counts = np.stack([np.where(is_tie, 1, numbers[on_top]), numbers[1 - on_top] * ~is_tie], 1)
+    scores = np.stack(
+        [np.minimum(cells.highest, np.where(is_tie, np.inf, _LARGEST)), cells.lowest], 1
+    )
+    masses = np.zeros((2, *counts.shape))
+    for side, mass in enumerate([cells.positives, cells.negatives]):
+        end = int(side != on_top)
+        masses[side, :, end] = mass / np.maximum(counts[:, end], 1)
+        masses[side, is_tie, 0] = mass[is_tie]
+
+    part = np.repeat(np.arange(counts.size), counts.ravel())
+    steps_up = counts.cumsum()[part] - np.arange(1, len(part) + 1)
+    bits = scores.take(part).astype(float).view(int)
+    scores = np.where(bits < 0, bits - steps_up, bits + steps_up).view(float)
+    lengths = np.bincount(cells.label, counts[:, 0] + counts[:, 1], num_labels).astype(int)
 
     def by_label(values: Array, first: float, fill: float) -> Array:
         return np.hstack([np.full((num_labels, 1), first), in_rows(values, lengths, fill)])
 
-    p, n = (by_label(mass.take(part), 0, 0) for mass in masses)
-    no_faults = np.zeros((num_labels, 0))
+    (p, n), no_faults = (by_label(x.take(part), 0, 0) for x in masses), np.zeros((num_labels, 0))
     return Exact(
         by_label(scores, np.inf, -np.inf), p, n, None, None, no_faults, Task("labels", num_labels)
     )

@@ -9,13 +9,10 @@ from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Task, whole_number
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.dispatch import is_traced, to_host
-from jaxauc._src.numerics.indexing import put, search_rows, take
-from jaxauc._src.numerics.scans import last_true, monotone_cumsum
+from jaxauc._src.numerics.indexing import last_true, monotone_cumsum, put, search_rows, take
 from jaxauc._src.readers import areas, points, reading
-from jaxauc._src.readers.line import in_line, with_ties_found
-from jaxauc._src.readers.points import Confusion
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, is_host_result, takes_readable, task_of
+from jaxauc._src.readers.points import Confusion, sort_cells, with_ties_found
+from jaxauc._src.readers.reading import Query, Readable, is_host_result, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
 
@@ -133,20 +130,20 @@ def _rates(counts: Confusion) -> tuple[Array, ...]:
 
 
 def _at_every_cell(source: Source, tally: Tally) -> Confusion:
-    return points.at_every_cell(points.running_counts(in_line(source, tally)))
+    return points.at_every_cell(points.running_counts(sort_cells(source, tally)))
 
 
 def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Confusion:
-    line, xp = in_line(source, tally), namespace(tally.positives)
-    asked = thresholds.astype(line.lowest.dtype).reshape(len(thresholds), -1)
+    cells, xp = sort_cells(source, tally), namespace(tally.positives)
+    asked = thresholds.astype(cells.lowest.dtype).reshape(len(thresholds), -1)
     wanted = source.snap(asked)
-    if line.digits:
-        is_asked = put(xp.zeros_like(line.positives), points.cell_of(line.lowest, wanted), 1)
-        line = with_ties_found(line, is_asked, wanted.shape[1])
+    if cells.is_estimate:
+        is_asked = put(xp.zeros_like(cells.positives), points.cell_of(cells.lowest, wanted), 1)
+        cells = with_ties_found(cells, is_asked, wanted.shape[1])
     elif source.binned:
         # With no estimate, counts are known only at a cell's own threshold.
-        wanted = take(line.thresholds, points.cell_of(line.thresholds, wanted))
-    counts = points.at_thresholds(source, line, wanted)
+        wanted = take(cells.thresholds, points.cell_of(cells.thresholds, wanted))
+    counts = points.at_thresholds(source, cells, wanted)
     return Confusion(
         *(xp.where(asked == asked, x, np.nan).reshape(thresholds.shape) for x in counts)
     )

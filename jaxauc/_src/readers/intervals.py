@@ -1,19 +1,31 @@
-"""The sampling error of the ROC AUC."""
+"""Sampling error: the interval of the ROC AUC, DeLong's variance, and critical values."""
 
+import math
+import statistics
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy import special
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import holds_nan
 from jaxauc._src.inputs.options import IntervalMethod
-from jaxauc._src.numerics import means
-from jaxauc._src.numerics.backends import Array, ArrayLike, exp, may_be_true, namespace, ratio
-from jaxauc._src.numerics.distributions import normal_critical, student_critical
-from jaxauc._src.numerics.means import TOO_FEW_ROWS
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    exp,
+    log1p,
+    may_be_true,
+    namespace,
+    ratio,
+)
+from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.readers import areas, crowding, reading
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, takes_readable, task_of
+from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
 from jaxauc._src.tally import Interval, PerCell, Source, Tally
 
+TOO_FEW_ROWS = "a variance needs more than one row of each class"
 UNKNOWN_WEIGHTS = (
     "the weights differ within a class, and the counts do not show which scores have the heavy "
     "rows (use `jackknife`, or a buffer from `init(capacity=...)`)"
@@ -68,12 +80,8 @@ def confidence_interval(
     query = Query(roc_interval, how, needs="both classes", stand_in=areas.roc_area)
     (interval, is_unknown), doubt = reading.evaluate(query, x, level)
     crowding.warn_of(doubt, task_of(x))
-    if holds_nan(interval):
-        flags, is_unknown = np.isnan(interval.lower).ravel(), np.ravel(is_unknown == 1)
-        causes = [UNKNOWN_WEIGHTS] * is_unknown.any().item() + [_CAUSE] * (
-            flags > is_unknown
-        ).any().item()
-        reading.warn_of_nan(x, flags, ", or ".join(causes), needs="both classes")
+    is_of_weights = not is_traced(is_unknown) and np.any(is_unknown == 1)
+    reading.warn_of_nan(x, interval, UNKNOWN_WEIGHTS if is_of_weights else _CAUSE, "both classes")
     return reading.for_user(x, interval)
 
 
@@ -87,18 +95,18 @@ def roc_interval(
 ) -> tuple[Interval, Array]:
     """Each label's `confidence_interval`, and 1 if it is NaN because of `UNKNOWN_WEIGHTS`."""
     auc, masses = areas.roc_area(tally), (tally.positives, tally.negatives)
-    placements = means.placements(*masses, tally.positives_above, tally.negatives_above)
+    by_class = placements(*masses, tally.positives_above, tally.negatives_above)
     row_weights = (1.0, 1.0) if frequencies else source.row_weights()
     weights_vary = (False, False) if frequencies else source.weights_vary()
     xp, variances, sizes = namespace(auc), [], []
     is_unknown = xp.zeros_like(auc)
-    for side, placement in enumerate(placements):
-        influences = means.influence(masses[side], row_weights[side])
+    for side, placement in enumerate(by_class):
+        influences = influence(masses[side], row_weights[side])
         if may_be_true(weights_vary[side]):
-            shown = _as_signs_show(influences, masses[side], tally.balances[side])
+            shown = _as_hash_bits_show(influences, masses[side], tally.imbalances[side])
             influences = xp.where(weights_vary[side], shown, influences)
             is_unknown = xp.where(xp.isnan(influences[:, 0]), 1, is_unknown)
-        variances.append(means.variance_of_mean(placement - auc[:, None], influences))
+        variances.append(variance_of_mean(placement - auc[:, None], influences))
         sizes.append(1 / influences.sum(-1))
     if method == "logit":
         return _on_logit_scale(auc, xp.stack(variances), xp.stack(sizes), level), is_unknown
@@ -122,14 +130,99 @@ def _on_logit_scale(auc: Array, variances: Array, sizes: Array, level: Array) ->
     return Interval(*(xp.where(is_flat, *pair) for pair in zip(wilson, ends, strict=True)))
 
 
-def _as_signs_show(influences: Array, mass: Array, balance: PerCell) -> Array:
+def _as_hash_bits_show(influences: Array, mass: Array, imbalance: PerCell) -> Array:
     """Moves a class's `Σw²`, which a state records only in total, to the cells where it belongs.
 
-    That matters if weights depend on the score. Distinct scores have independent signs, so the
-    square of a cell's signed mass is an unbiased estimate of its `Σw²`. Ties add to that square,
-    so it is used only if its sum comes within a half of the recorded total. Otherwise this is NaN.
+    That matters if weights depend on the score. Give each row's weight a sign by its hash bit. For
+    different scores the signs are independent, so the square of a cell's signed sum is an unbiased
+    estimate of its `Σw²`, as in the AMS sketch. Ties add to that square, so it is used only if its
+    sum comes within a half of the recorded total. Otherwise the result is NaN.
     """
-    squares = (ratio(mass, mass.sum(-1, keepdims=True)) * balance) ** 2
+    squares = (ratio(mass, mass.sum(-1, keepdims=True)) * imbalance) ** 2
     recorded, seen = influences.sum(-1, keepdims=True), squares.sum(-1, keepdims=True)
     agrees = (abs(seen - recorded) < recorded / 2) | (recorded == 0)
     return namespace(mass).where(agrees, squares * ratio(recorded, seen), np.nan)
+
+
+def placements(
+    positives: Array, negatives: Array, positives_above: Array, negatives_above: Array
+) -> tuple[Array, Array]:
+    """The placement of a positive and of a negative in each cell.
+
+    A row's placement is the share of the other class that it is in the right order with. The AUC is
+    the mean placement of either class, and its variance is the sum of the two means' variances
+    (DeLong, DeLong and Clarke-Pearson, 1988).
+    """
+
+    def share_above(mass: Array, above: Array) -> Array:
+        return ratio(above + mass / 2, mass.sum(-1, keepdims=True))
+
+    return 1 - share_above(negatives, negatives_above), share_above(positives, positives_above)
+
+
+def influence(mass: Array, row_weight: Array | float = 1.0) -> Array:
+    """Each cell's `Σw²` over the square of the total weight, given its `Σw² / Σw` as `row_weight`.
+
+    These add up to one over the effective number of rows.
+    """
+    total = mass.sum(-1, keepdims=True)
+    return ratio(mass, total) * (row_weight / namespace(mass).where(total > 0, total, 1))
+
+
+def variance_of_mean(deviations: Array, influences: Array) -> Array:
+    """The variance of a weighted mean, from the cells' deviations. NaN for one row or less."""
+    per_row = influences.sum(-1)
+    variance = ratio((influences * deviations**2).sum(-1), 1 - per_row).clip(0)
+    # `per_row` is 1 over the effective number of rows. For one row, rounding can leave it just
+    # under 1, which would give a huge variance in place of none.
+    return namespace(influences).where((per_row > 0) & (per_row < 0.9999), variance, np.nan)
+
+
+# Gauss-Legendre quadrature with this many points integrates Student's density to seven digits.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+
+
+def normal_critical(level: Array, like: Array) -> Array:
+    """The z for which [-z, z] holds `level` of a standard normal, in the type of `like`.
+
+    It is NaN if the level, a scalar, is outside (0, 1).
+    """
+    if isinstance(like, jax.Array):
+        z = -special.ndtri(jnp.asarray((1 - level) / 2, like.dtype))
+        return jnp.where((level > 0) & (level < 1), z, np.nan)
+    return np.asarray(-statistics.NormalDist().inv_cdf((1 - float(level)) / 2))
+
+
+def student_critical(level: Array, dof: Array) -> Array:
+    """The t for which [-t, t] holds `level` of Student's distribution, for any `dof` from 1 up.
+
+    With `t = √dof tan(angle)`, the density of the angle is in proportion to `cos(angle)**(dof -
+    1)`. Newton's method finds the angle from Wallace's (1959) lower bound. JAX has no such
+    quantile, and its `betainc` would put a loop in every program.
+    """
+    xp, z = namespace(dof), normal_critical(level, dof)
+    dof = dof[..., None]
+    nodes, weights = (
+        xp.broadcast_to(x.astype(dof.dtype), (*dof.shape[:-1], len(x))) for x in (_NODES, _WEIGHTS)
+    )
+    # Past twelve standard deviations there is nothing left to integrate.
+    top = xp.minimum(12 / xp.sqrt(dof), math.pi / 2)
+
+    def density(angle: Array) -> Array:
+        return exp((1 - dof) / 2 * log1p(xp.tan(angle) ** 2))
+
+    def beyond(angle: Array) -> Array:
+        half = (top - angle) / 2
+        return half * (weights * density(angle + half * (nodes + 1))).sum(-1, keepdims=True)
+
+    wanted = xp.asarray(1 - level, dof.dtype) * beyond(0 * top)
+    angle = xp.arctan(xp.sqrt(xp.expm1(z**2 / dof)))
+    for _ in range(4):
+        angle = angle + (beyond(angle) - wanted) / density(angle)
+    return (xp.sqrt(dof) * xp.tan(angle))[..., 0]
+
+
+def two_sided_p_value(z: Array) -> Array:
+    """The probability that a standard normal is further from 0 than `z`."""
+    erfc: Any = special.erfc if isinstance(z, jax.Array) else np.vectorize(math.erfc, [float])
+    return erfc(namespace(z).abs(z) / math.sqrt(2))

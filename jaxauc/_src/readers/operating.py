@@ -8,23 +8,31 @@ import jax
 import numpy as np
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import holds_nan
 from jaxauc._src.inputs.options import Average, Goal
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
-from jaxauc._src.numerics.dispatch import is_traced
-from jaxauc._src.numerics.floats import from_ordinal, ordinal
-from jaxauc._src.numerics.indexing import put, take
-from jaxauc._src.numerics.loops import each_in_turn
-from jaxauc._src.numerics.scans import first_true, last_true
+from jaxauc._src.numerics.backends import Array, ArrayLike, from_ordinal, namespace, ordinal, ratio
+from jaxauc._src.numerics.dispatch import each_in_turn
+from jaxauc._src.numerics.indexing import first_true, last_true, put, take
 from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.line import Line, in_line, with_ties_found
-from jaxauc._src.readers.points import Confusion, OperatingPoint, TopRows
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.sources import Readable, takes_readable, task_of
+from jaxauc._src.readers.points import (
+    Confusion,
+    OperatingPoint,
+    SortedTally,
+    TopRows,
+    sort_cells,
+    with_ties_found,
+)
+from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
-# How many thresholds are tried inside a cell through which a limit passes.
+# How many thresholds are tried inside a cell through which a limit passes. With this many, even a
+# cell that holds every row is cut to within 0.4% of them.
 _STEPS = 256
+_RATES, _TOP_ROWS = operator.attrgetter("tpr", "fpr"), operator.attrgetter("tpr", "precision")
+_GOALS: dict[Goal | None, Any] = {
+    "precision": lambda point: point.precision,
+    "f1": lambda point: point.f1,
+    None: lambda point: point.tpr - point.fpr,
+}
 _NO_ROWS = (
     "the best threshold selects no rows (`operating_point` never cuts a tie at the top, and "
     "`precision_at_k` does)"
@@ -94,48 +102,28 @@ def operating_point(
     shapes = {name: limit.shape for name, limit in limits.items() if limit.ndim}
     if 0 in np.broadcast_shapes(*shapes.values()):
         raise ValueError(f"An array of limits needs at least one; got shapes {shapes}.")
+    # These are the figures that the point was chosen for. Another point that is about as good can
+    # lie far away, and that is no error.
     if maximize is None and limits:
-        figures = _of_top_rows if "max_predicted" in limits else _rates
+        figures = _TOP_ROWS if "max_predicted" in limits else _RATES
     else:
-        figures = {"precision": _precision, "f1": _f1, None: _youdens_j}[maximize]
+        figures = _GOALS[maximize]
     query = Query(_operating_points, (("goal", maximize),), figures=figures, certain=certain)
     point, doubt = reading.evaluate(query, x, limits)
-    crowding.warn_of(doubt, task := task_of(x))
-    kind: Any = OperatingPoint if max_predicted is None else TopRows
-    point = kind(*point)
-    if holds_nan(point):
-        unmet = np.isnan(point.tp).reshape(task.num_problems, -1).any(1)
-        reading.warn_of_nan(x, unmet, "no threshold meets the limits", needs="both classes")
-    elif max_predicted is not None and not is_traced(point) and holds_nan(point.precision):
-        empty = np.isnan(point.precision).reshape(task.num_problems, -1).any(1)
-        reading.warn_of_nan(x, empty, _NO_ROWS, needs="rows", what="The precision and the lift are")
+    crowding.warn_of(doubt, task_of(x))
+    if max_predicted is None:
+        point = OperatingPoint(*point)
+    is_unmet = reading.warn_of_nan(x, point, "no threshold meets the limits", "both classes")
+    if max_predicted is not None and not is_unmet:
+        reading.warn_of_nan(x, point.precision, _NO_ROWS, "rows", what="The precision and lift are")
     return reading.for_user(x, point)
-
-
-def _rates(point: Confusion) -> Any:
-    return point.tpr, point.fpr
-
-
-def _of_top_rows(point: Confusion) -> Any:
-    return point.tpr, point.precision
-
-
-def _precision(point: Confusion) -> Any:
-    return point.precision
-
-
-def _f1(point: Confusion) -> Any:
-    return point.f1
-
-
-def _youdens_j(point: Confusion) -> Any:
-    return point.tpr - point.fpr
 
 
 def _allowed_error(name: str, limit: Array) -> Array:
     """The share of mistakes that a limit allows, or NaN if it is out of range.
 
-    A limit such as `1 - 0.9` is a little off, so it gets the slack of one rounding near 1.
+    A limit such as `1 - 0.9` is a little off, so it gets the slack of one rounding near 1. That is
+    capped at about a thousandth of the limit, so that a limit of 0 still allows no mistake.
     """
     xp = namespace(limit)
     allowed = limit if name == "max_fpr" else 1 - limit
@@ -165,12 +153,12 @@ def _meets(name: str, limit: Array, counts: Confusion) -> Array:
 def _operating_points(
     source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
 ) -> TopRows:
-    line = in_line(source, tally)
-    running = points.running_counts(line)
+    cells = sort_cells(source, tally)
+    running = points.running_counts(cells)
     best = functools.partial(
-        _best_point, source, line, running, points.at_every_cell(running), goal=goal
+        _best_point, source, cells, running, points.at_every_cell(running), goal=goal
     )
-    xp, shape = namespace(line.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
+    xp, shape = namespace(cells.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
     if not shape:
         return best(limits)
     limits = {name: xp.broadcast_to(limit, shape).ravel() for name, limit in limits.items()}
@@ -180,28 +168,32 @@ def _operating_points(
 
 def _best_point(
     source: Source,
-    line: Line,
+    cells: SortedTally,
     running: Confusion,
     counts: Confusion,
     limits: dict[str, Array],
     *,
     goal: Goal | None,
 ) -> TopRows:
-    """The best point for one value of each limit."""
-    xp = namespace(line.positives)
-    if line.digits:
+    """The best point for one value of each limit.
+
+    Of the points that meet the limits, it keeps those that are best by each of `goals` in turn, and
+    then takes the one with the highest threshold.
+    """
+    xp = namespace(cells.positives)
+    if cells.is_estimate:
         crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
-        inner = (_inside(source, line, running, index) for index in crossed)
+        inner = (_inside(source, cells, running, index) for index in crossed)
         counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
 
-    positives, negatives = line.totals
+    positives, negatives = cells.totals
     meets = (_meets(*limit, counts) for limit in limits.items())
     allowed = functools.reduce(operator.and_, meets, xp.ones(counts.tp.shape, bool))
     if goal is not None:
         allowed = allowed & (positives > 0) & (counts.tp + counts.fp > 0)
-        goals = [getattr(counts, goal), counts.tp]
+        goals = [_GOALS[goal](counts), counts.tp]
     elif not limits:
-        goals = [counts.tpr - counts.fpr]
+        goals = [_GOALS[None](counts)]
     elif set(limits) == {"max_predicted"}:
         goals = [counts.tp, counts.fp]
     elif set(limits) == {"min_tpr"}:
@@ -222,15 +214,15 @@ def _last_change(flags: Array) -> Array:
     return last_true(flags != before)[:, None]
 
 
-def _inside(source: Source, line: Line, running: Confusion, index: Array) -> Confusion:
+def _inside(source: Source, cells: SortedTally, running: Confusion, index: Array) -> Confusion:
     """The counts at evenly spaced thresholds inside one cell of each label. A tie is not split."""
     xp = namespace(index)
-    line = with_ties_found(line, put(xp.zeros_like(line.positives), index, 1), 1)
-    low, high = (ordinal(take(end, index)) for end in (line.lowest, line.highest))
+    cells = with_ties_found(cells, put(xp.zeros_like(cells.positives), index, 1), 1)
+    low, high = (ordinal(take(end, index)) for end in (cells.lowest, cells.highest))
     steps = np.arange(_STEPS, dtype=np.float32)[None] / _STEPS
     inner = from_ordinal(high - (steps * (high - low + 1).astype(np.float32)).astype(np.int32))
-    thresholds = xp.where(take(line.is_tie, index), take(line.thresholds, index), inner)
-    return points.at_thresholds(source, line, thresholds, running)
+    thresholds = xp.where(take(cells.is_tie, index), take(cells.thresholds, index), inner)
+    return points.at_thresholds(source, cells, thresholds, running)
 
 
 @takes_readable

@@ -1,21 +1,151 @@
-"""The counts at a tally's own thresholds, and at others. A threshold means `score >= threshold`."""
+"""Points of a curve: a tally's cells in order, and the confusion matrix at thresholds among them.
 
+A row is predicted positive if `score >= threshold`.
+"""
+
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from jaxauc._src.grids.division import has_one_hash_bit
 from jaxauc._src.inputs.explanations import NaNWarning, warn
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array, namespace, ratio, widest_float
-from jaxauc._src.numerics.floats import comparable, ordinal
-from jaxauc._src.numerics.indexing import search_rows, take
-from jaxauc._src.numerics.scans import monotone_cumsum, running_max
-from jaxauc._src.readers.line import Line
-from jaxauc._src.tally import Source
+from jaxauc._src.numerics.backends import (
+    Array,
+    comparable,
+    from_ordinal,
+    namespace,
+    ordinal,
+    ratio,
+    widest_float,
+)
+from jaxauc._src.numerics.dispatch import in_blocks
+from jaxauc._src.numerics.indexing import (
+    ascending_order,
+    first_rows,
+    monotone_cumsum,
+    put,
+    running_max,
+    search_rows,
+    take,
+    top_indices,
+)
+from jaxauc._src.tally import Source, Tally
 
+# Ties are looked for this many at a time, which takes a few megabytes.
+_TIES_AT_ONCE = 1024
 # Up to this many thresholds, summing for each takes less time and memory than running counts.
 _FEW = 4
+
+
+@dataclasses.dataclass(kw_only=True)
+class SortedTally(Tally):
+    """A tally whose cells run from the top score down.
+
+    Attributes:
+      thresholds: For each cell, a score that its rows reach and those of later cells do not.
+    """
+
+    thresholds: Array
+
+    @functools.cached_property
+    def is_tie(self) -> Array:
+        """Whether the hash bits of each cell's rows suggest that they all have one score."""
+        xp = namespace(self.positives)
+        return has_one_hash_bit(
+            xp.stack([self.positives, self.negatives]), xp.stack(self.imbalances)
+        )[0]
+
+
+def sort_cells(source: Source, tally: Tally) -> SortedTally:
+    """The tally in order. Estimated masses are rounded if the counts were whole numbers."""
+    fields = tally.positives, tally.negatives, tally.lowest, tally.highest
+    if tally.above is None:
+        if source.binned or not source.rounds_scores:
+            return SortedTally(*fields, thresholds=tally.lowest)
+        # A buffer's cells can repeat a score, and the first of each run stands for its rows.
+        scores = ordinal(tally.lowest)
+        is_first = scores != namespace(scores).roll(scores, 1, 1)
+        return SortedTally(
+            *fields, thresholds=from_ordinal(_with_room_to_round(scores, scores, is_first))
+        )
+    xp, order = namespace(tally.lowest), ascending_order(-ordinal(tally.lowest))
+    (*masses, lowest, highest), imbalances = jax.tree.map(
+        lambda x: take(x, order) if np.ndim(x) else x, (fields, tally.imbalances)
+    )
+    are_whole = source.are_whole()
+    p, n = (xp.where(are_whole, _rounded(mass), mass) for mass in masses)
+    edges = _with_room_to_round(ordinal(lowest), ordinal(highest), p + n > 0)
+    thresholds = from_ordinal(_without_idle_subnormals(edges, p + n > 0))
+    return SortedTally(
+        p, n, lowest, highest, imbalances, locate_ties=tally.locate_ties, thresholds=thresholds
+    )
+
+
+def _rounded(mass: Array) -> Array:
+    """Whole numbers whose running sum stays within about a half of that of `mass`."""
+    xp = namespace(mass)
+    whole = xp.floor(mass)
+    # A row is often shared equally between two cells, so that the running sum lands on a half.
+    # Adding 0.51 and not 0.5 makes that round up on every platform, whatever its last bits are.
+    running = xp.floor(monotone_cumsum(mass - whole) + 0.51)
+    return whole + xp.diff(xp.pad(running, [(0, 0), (1, 0)]))
+
+
+def _with_room_to_round(lowest: Array, highest: Array, has_rows: Array) -> Array:
+    """Lowers each cell's lowest ordinal by one float, if no row lies there, to give its threshold.
+
+    The float64 score 0.3 is counted as the float32 0.30000001, and must still pass the threshold.
+    Round numbers such as 0.5 or 3 stay, because a score that equals one is seldom the result of
+    rounding. A number is taken to be round if its last 12 bits, half of its digits, are 0.
+    """
+    xp, nothing = namespace(lowest), np.iinfo(np.int32).min
+    tops = xp.pad(
+        xp.where(has_rows, highest, nothing)[:, 1:], [(0, 0), (0, 1)], constant_values=nothing
+    )
+    has_room = running_max(tops[:, ::-1])[:, ::-1] < lowest - 1
+    return lowest - (has_room & (lowest & 0xFFF != 0)).astype(np.int32)
+
+
+def _without_idle_subnormals(edges: Array, has_rows: Array) -> Array:
+    """Raises positive subnormal thresholds to the first normal float, if no row lies among them.
+
+    XLA's CPU backend reads a subnormal as 0, so a score of 0 would pass such a threshold.
+    """
+    subnormal = (edges > 0) & (edges < 2**23)
+    is_idle = ~(subnormal & has_rows).any(-1, keepdims=True)
+    return namespace(edges).where(subnormal & is_idle, 2**23, edges)
+
+
+def with_ties_found(cells: SortedTally, priority: Array, number: int) -> SortedTally:
+    """Looks up the exact score of up to `number` ties, and narrows their cells to it.
+
+    The cells with the highest positive `priority` come first. A cell whose rows have one hash bit,
+    but fit in no single leaf, turns out to be no tie, and its hash imbalance is set to 0.
+    """
+    if (locate := cells.locate_ties) is None or not number:
+        return cells
+    xp, fields = namespace(priority), (cells.lowest, cells.highest, *cells.imbalances)
+    is_open = cells.is_tie & (ordinal(cells.lowest) < ordinal(cells.highest))
+    priority = xp.where(is_open & (cells.positives + cells.negatives > 0), priority, 0)
+    index = top_indices(priority, min(number, priority.shape[1]))
+    index = first_rows(index.T, (priority > 0).sum(1).max(initial=1))
+
+    def find(index: Array) -> list[Array]:
+        lowest, highest, of_p, of_n, p, n, wanted = (
+            take(x, index.T) for x in (*fields, cells.positives, cells.negatives, priority)
+        )
+        low, high, is_tie = locate(lowest, highest, xp.stack([n, p]), xp.stack([of_n, of_p]))
+        ends = [xp.where((wanted > 0) & is_tie, *x).T for x in ((low, lowest), (high, highest))]
+        return ends + [xp.where((wanted > 0) & ~is_tie, 0, x).T for x in (of_p, of_n)]
+
+    found = in_blocks(find, index, max(_TIES_AT_ONCE // len(priority), 1))
+    low, high, of_p, of_n = (put(x, index.T, new.T) for x, new in zip(fields, found, strict=True))
+    return dataclasses.replace(cells, lowest=low, highest=high, imbalances=(of_p, of_n))
 
 
 def share(part: Array, whole: Array) -> Array:
@@ -137,18 +267,18 @@ class OperatingPoint(TopRows):
         return super().precision
 
 
-def running_counts(line: Line) -> Confusion:
+def running_counts(cells: SortedTally) -> Confusion:
     """For each i from 0 to the number of cells, the counts if the first i are predicted positive.
 
     The rest is summed from the bottom, since a difference of large totals would lose a small count.
     """
-    xp, counts = namespace(line.positives), []
-    for mass in line.positives, line.negatives:
+    xp, counts = namespace(cells.positives), []
+    for mass in cells.positives, cells.negatives:
         mass = mass.astype(widest_float(mass))
         above, below = (xp.pad(monotone_cumsum(x), [(0, 0), (1, 0)]) for x in (mass, mass[:, ::-1]))
         counts.append((above, below[:, ::-1]))
     (tp, fn), (fp, tn) = counts
-    return Confusion(line.thresholds, tp, fp, tn, fn)
+    return Confusion(cells.thresholds, tp, fp, tn, fn)
 
 
 def at_every_cell(running: Confusion) -> Confusion:
@@ -173,24 +303,24 @@ def cell_of(edges: Array, scores: Array) -> Array:
 
 
 def at_thresholds(
-    source: Source, line: Line, thresholds: Array, running: Confusion | None = None
+    source: Source, cells: SortedTally, thresholds: Array, running: Confusion | None = None
 ) -> Confusion:
     """The counts at any thresholds, as `(labels, n)`. Pass the `running_counts` if they are known.
 
     Rows are spread evenly over a cell. A tie is taken to reach any threshold that it could equal.
     """
-    xp, whole = namespace(thresholds), count_above(line.lowest, thresholds, inclusive=True)
-    if not line.digits and 0 < whole.shape[1] <= _FEW:
-        (tp, fn), (fp, tn) = (_parted(mass, whole) for mass in (line.positives, line.negatives))
+    xp, whole = namespace(thresholds), count_above(cells.lowest, thresholds, inclusive=True)
+    if not cells.is_estimate and 0 < whole.shape[1] <= _FEW:
+        (tp, fn), (fp, tn) = (_parted(mass, whole) for mass in (cells.positives, cells.negatives))
         return Confusion(thresholds, tp, fp, tn, fn)
-    running = running or running_counts(line)
-    if not line.digits:
+    running = running or running_counts(cells)
+    if not cells.is_estimate:
         return Confusion(thresholds, *(take(count, whole) for count in running[1:]))
 
-    cut = whole.clip(max=line.lowest.shape[1] - 1)
-    low, high, at = map(ordinal, (take(line.lowest, cut), take(line.highest, cut), thresholds))
+    cut = whole.clip(max=cells.lowest.shape[1] - 1)
+    low, high, at = map(ordinal, (take(cells.lowest, cut), take(cells.highest, cut), thresholds))
     spread = ratio(*((high + 1 - x).astype(np.float32) for x in (at, low)))
-    passed = xp.where((low < at) & (at <= high), xp.where(take(line.is_tie, cut), 1, spread), 0)
+    passed = xp.where((low < at) & (at <= high), xp.where(take(cells.is_tie, cut), 1, spread), 0)
 
     def divide(mass: Array, above: Array, below: Array) -> tuple[Array, Array]:
         part = passed * take(mass, cut)
@@ -198,8 +328,8 @@ def at_thresholds(
         rest = take(below, cut + 1) + (take(mass, cut) - part)
         return take(above, whole) + part, xp.where(whole == cut, rest, 0)
 
-    tp, fn = divide(line.positives, running.tp, running.fn)
-    fp, tn = divide(line.negatives, running.fp, running.tn)
+    tp, fn = divide(cells.positives, running.tp, running.fn)
+    fp, tn = divide(cells.negatives, running.fp, running.tn)
     return Confusion(thresholds, tp, fp, tn, fn)
 
 

@@ -1,7 +1,8 @@
-"""The one wrapper around every reader. It decides where the reader runs, and what a NaN says.
+"""The one wrapper around every reader, which turns a state into the figure that a user sees.
 
-A reader is a function of a source, its tally and any arrays. It gives a tree of arrays,
-each with the labels first. Invalid rows, averages and the user's axes are left to this wrapper.
+A reader is a function of a source, its tally and any arrays. It gives a tree of arrays, each with
+the labels first. The wrapper does the rest: it runs the reader in NumPy or under `jit`, a few
+labels at a time; puts NaN where a label has no value; averages the labels; and gives the warnings.
 """
 
 import dataclasses
@@ -16,8 +17,6 @@ import numpy as np
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.grids.division import DividedGrid
-from jaxauc._src.inputs.causes import LabelTotals, Needs
 from jaxauc._src.inputs.explanations import (
     CrowdingWarning,
     NaNWarning,
@@ -27,20 +26,127 @@ from jaxauc._src.inputs.explanations import (
     name_labels,
     warn,
 )
+from jaxauc._src.inputs.options import Average, Task
+from jaxauc._src.inputs.rules import LabelTotals, Needs
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array, opaque
-from jaxauc._src.numerics.loops import in_blocks
-from jaxauc._src.readers import averaging, crowding
-from jaxauc._src.readers.averaging import Mean
-from jaxauc._src.state.auc import Counts
-from jaxauc._src.state.sources import Readable, is_host_result, source_of, task_of
-from jaxauc._src.state.spec import Sums
+from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
+from jaxauc._src.numerics.dispatch import in_blocks
+from jaxauc._src.readers import crowding
+from jaxauc._src.state.kinds import Counts, Sums
+from jaxauc._src.state.state import State, unpack
 from jaxauc._src.tally import Source, Split, Tally
 
-type TallyReader = Callable[..., Any]
+type Readable = State | Buffer | Exact
+# The name of an average, or a weight for each label.
+type Mean = Average | tuple[float, ...]
 
 # This many slots are read together: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_SLOTS, _ACCELERATOR_SLOTS = 2**18, 2**25
+
+
+def takes_readable[**Parameters, Result](
+    reader: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
+    """Gives advice if a public function gets labels and scores in place of a state.
+
+    It has to be a decorator, or Python would only complain of the number of arguments.
+    """
+
+    @functools.wraps(reader)
+    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        if len(arguments) > 1:
+            _require_readable(arguments[0])
+        return reader(*arguments, **options)
+
+    return checked
+
+
+def _require_readable(x: object) -> None:
+    if not isinstance(x, State | Buffer | Exact):
+        raise TypeError(
+            f"A reader takes a state, a buffer or the result of `exact`; got {type(x).__name__}. "
+            "For two arrays, call `jaxauc.roc_auc_score(labels, scores)` or "
+            "`jaxauc.average_precision_score(labels, scores)`, or pass "
+            "`jaxauc.exact(labels, scores)` to any reader."
+        )
+
+
+def sorted_once(x: Readable) -> State | Exact:
+    """`x`, with a buffer sorted, so that several readers of it need not each sort."""
+    _require_readable(x)
+    return buffers.to_exact(x) if isinstance(x, Buffer) else x
+
+
+def task_of(x: Readable) -> Task:
+    """The labels, classes and slices that `x` holds. A buffer is not sorted for this."""
+    return buffers.unpack(x)[0].task if isinstance(x, Buffer) else source_of(x).task
+
+
+def source_of(x: Readable) -> Sums | Exact:
+    """The intact sums of a state, or the sorted rows of anything else."""
+    x = sorted_once(x)
+    if isinstance(x, State):
+        return unpack(x)
+    if x.positives.ndim != 2:
+        raise ValueError(
+            f"Expected one exact result; got a stacked one, of shape {x.positives.shape}. Read "
+            "each, as in `jax.vmap(jaxauc.compute)(result)`."
+        )
+    return x
+
+
+def is_host_result(x: object) -> bool:
+    """Whether `x` is a result of `exact` that was sorted on the host."""
+    return isinstance(x, Exact) and dispatch.is_on_host(x.positives)
+
+
+def mean_of_defined(
+    values: Array, defined: Array, weights: Array | None = None, are_errors: bool = False
+) -> Array:
+    """The mean of the values that are defined, along the last axis, or NaN if none is.
+
+    With `are_errors`, the values are errors of independent terms, and it gives the error of the
+    mean.
+    """
+    xp = namespace(values)
+    weights = defined.astype(values.dtype) if weights is None else xp.where(defined, weights, 0)
+    weights = ratio(weights, weights.max(-1, keepdims=True, initial=0))
+    terms = xp.where(defined, values, 0) * weights
+    total = xp.linalg.norm(terms, axis=-1) if are_errors else terms.sum(-1)
+    return xp.where(defined.any(-1), ratio(total, weights.sum(-1)), np.nan)
+
+
+def over_labels(
+    task: Task,
+    totals: LabelTotals,
+    needs: Needs,
+    average: Mean,
+    values: Array,
+    are_errors: bool = False,
+) -> Array:
+    """Averages the labels within each slice, or with no average gives each label's value.
+
+    A label that lacks the rows that the reader `needs` is NaN, and is left out of a mean. A label
+    with an invalid row is NaN, and makes the mean NaN too.
+    """
+    xp, defined, sound, positives = (
+        namespace(values),
+        totals.has_value(needs),
+        totals.is_sound(),
+        totals.positives,
+    )
+    if average is None or task.kind == "binary":
+        has_value = defined.reshape(-1, *(1,) * (values.ndim - 1))
+        return task.unwrap(xp.where(has_value, values, np.nan))
+    values, defined, sound, positives = (
+        x.reshape(*task.slice_axis, -1) for x in (values, defined, sound, positives)
+    )
+    weights = positives if average == "weighted" else None
+    if isinstance(average, tuple):
+        weights = xp.broadcast_to(xp.asarray(average, values.dtype), values.shape)
+    if weights is not None:
+        defined = defined & (weights > 0)
+    return mean_of_defined(values, defined & sound.all(-1, keepdims=True), weights, are_errors)
 
 
 def require_reader(reader: Any, num_states: int = 1) -> None:
@@ -89,7 +195,7 @@ class Query:
       cause: Why a label can be NaN although it has valid rows of both classes.
     """
 
-    reader: TallyReader
+    reader: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
     average: Mean = None
     needs: Needs = "nothing"
@@ -104,33 +210,40 @@ def read(query: Query, x: Readable, *arguments: Any, by_label: tuple[Array, ...]
     """Calls a reader as `evaluate` does, warns of crowding or NaN, and gives the user's result."""
     result, doubt = evaluate(query, x, *arguments, by_label=by_label)
     task = task_of(x)
+    # A micro average has pooled the labels, so its doubt is by slice.
     crowding.warn_of(doubt, task._replace(size=1) if query.average == "micro" else task)
-    if not is_silenced(NaNWarning) and holds_nan(result):
-        flags = None
-        if query.average is None:
-            flags = np.any(
-                [
-                    np.isnan(v).reshape(task.num_problems, -1).any(1)
-                    for v in jax.tree.leaves(result)
-                ],
-                0,
-            )
-        warn_of_nan(
-            x, flags, query.cause, needs="both classes" if query.needs == "nothing" else query.needs
-        )
+    warn_of_nan(
+        x,
+        result,
+        query.cause,
+        "both classes" if query.needs == "nothing" else query.needs,
+        query.average,
+    )
     return for_user(x, result)
 
 
 def warn_of_nan(
-    x: Readable, labels: Array | None, cause: str, *, needs: Needs, what: str = "The result is"
-) -> None:
-    """Says why the flagged labels are NaN. `cause` is for those whose totals give no reason."""
-    causes = [explain(x, needs=needs, labels=labels, averaged=labels is None)]
-    if labels is None:
-        causes = [causes[0] or cause]
-    elif cause and (rest := labels & label_totals_of(x).has_value(needs)).any():
-        causes.append(cause + name_labels(task_of(x), rest))
+    x: Readable,
+    result: Any,
+    cause: str,
+    needs: Needs,
+    average: Mean = None,
+    what: str = "The result is",
+) -> bool:
+    """Says why a result has NaNs, if it does. `cause` is for labels whose totals give no reason."""
+    if is_silenced(NaNWarning) or not holds_nan(result):
+        return False
+    task = task_of(x)
+    if average is None:
+        leaves = (np.isnan(v).reshape(task.num_problems, -1) for v in jax.tree.leaves(result))
+        labels = np.hstack(list(leaves)).any(1)
+        causes = [explain(x, needs=needs, labels=labels)]
+        if cause and (rest := labels & label_totals_of(x).has_value(needs)).any():
+            causes.append(cause + name_labels(task, rest))
+    else:
+        causes = [explain(x, needs=needs, averaged=True) or cause]
     warn(f"{what} NaN: {'; '.join(filter(None, causes))}.", NaNWarning)
+    return True
 
 
 def evaluate(
@@ -163,53 +276,39 @@ def _evaluate(
     source = opaque(source, jax.tree.leaves(source)[0])
     counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
     split = Split.CERTAIN if query.certain else Split.ESTIMATE
-    is_estimate = (
-        isinstance(source, Counts)
-        and isinstance(source.spec.grid, DividedGrid)
-        and not query.certain
-    )
     can_warn = dispatch.is_on_host(source) and not is_silenced(CrowdingWarning)
-    figures = query.figures if is_estimate and can_warn else None
 
     def call(source: Source, tally: Tally, by_label: tuple[Array, ...]) -> Any:
         return query.reader(source, tally, *arguments, *by_label, **dict(query.options))
 
-    def measure(block: tuple[Any, tuple[Array, ...]]) -> Any:
+    def read_block(block: tuple[Any, tuple[Array, ...]]) -> Any:
         source, by_label = block
 
         def of_tally(tally: Tally) -> Any:
-            result, to_check = call(source, tally, by_label), None
-            if figures:
-                judged = query.stand_in(tally) if query.stand_in else figures(result)
-                to_check = judged, crowding.tied_scores(source, tally)
-            return result, tally.totals, to_check
+            result, reported = call(source, tally, by_label), None
+            if can_warn and tally.is_estimate and query.figures:
+                figures = query.stand_in(tally) if query.stand_in else query.figures(result)
+                reported = crowding.Reported.of(figures, source, tally)
+            return result, tally.totals, reported
 
         return of_tally(source.tally(split)) if query.per_cell else source.read(split, of_tally)
 
-    result, totals, to_check = _few_at_a_time(measure, (counted, by_label))
-    # A pooled tally has one label a slice, and the invalid rows of all.
-    invalid = source.invalid.reshape(len(totals[0]), -1)
-    label_totals = LabelTotals(totals[0][:, 0], totals[1][:, 0], invalid)
-    combine = functools.partial(
-        averaging.over_labels, source.task, label_totals, query.needs, query.average
-    )
-    result = jax.tree.map(combine, result)
-    if not figures:
-        return result, None
-
     def read_order(order: Exact, labels: np.ndarray) -> Any:
-        tally = order.tally(split)
+        tally, figures = order.tally(split), query.figures or jax.tree.leaves
         if query.stand_in:
             return query.stand_in(tally)
         return figures(call(order, tally, tuple(x[labels] for x in by_label)))
 
-    def average(margins: Array, are_errors: bool = False) -> Array:
-        combined = np.ravel(combine(margins, are_errors))
-        return np.where(
-            label_totals.has_value(query.needs), combined.repeat(len(margins) // len(combined)), 0
-        )
-
-    return result, crowding.find_doubt(counted, to_check[0], to_check[1], read_order, average)
+    result, (positives, negatives), reported = _few_at_a_time(read_block, (counted, by_label))
+    # A pooled tally has one label a slice, and the invalid rows of all.
+    totals = LabelTotals(
+        positives[:, 0], negatives[:, 0], source.invalid.reshape(len(positives), -1)
+    )
+    average = functools.partial(over_labels, source.task, totals, query.needs, query.average)
+    doubt = reported and crowding.find_doubt(
+        counted, reported, totals.has_value(query.needs), read_order, average
+    )
+    return jax.tree.map(average, result), doubt
 
 
 def _few_at_a_time(measure: Callable[[Any], Any], whole: tuple[Any, Any]) -> Any:

@@ -1,16 +1,32 @@
-"""What was counted, and whether it gives a result."""
+"""What was counted: the totals, whether they give a result, and the line that `repr` prints."""
 
+import re
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxauc._src.exact.exact import Exact
+from jaxauc._src.inputs.explanations import CrowdingWarning, silenced
+from jaxauc._src.inputs.options import Average
+from jaxauc._src.inputs.rules import Cause
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.readers import reading
-from jaxauc._src.state.loss import Losses
-from jaxauc._src.state.sources import Readable, source_of, takes_readable, task_of
-from jaxauc._src.state.spec import Sums
+from jaxauc._src.numerics.backends import Array
+from jaxauc._src.readers import areas, reading
+from jaxauc._src.readers.reading import (
+    Readable,
+    sorted_once,
+    source_of,
+    takes_readable,
+    task_of,
+)
+from jaxauc._src.readers.select import pool
+from jaxauc._src.state.kinds import Losses, Sums
 from jaxauc._src.state.state import State, unpack
+
+# Past this many labels times slices there is no AUC in the text, as a notebook or a debugger would
+# pause for it: each label takes a few milliseconds.
+_MOST_READ = 16
 
 
 class Totals(NamedTuple):
@@ -25,6 +41,14 @@ class Totals(NamedTuple):
     positives: jax.Array
     negatives: jax.Array
     invalid: jax.Array
+
+
+def mean_loss(losses: Any, *, average: Average = "macro", normalized: bool = False) -> Array:
+    """The figure of a log loss state, averaged over its labels."""
+    counted, loss = losses.by_label(pooled=average == "micro", normalized=normalized)
+    return reading.over_labels(
+        losses.task, counted, "both classes" if normalized else "rows", average, loss
+    )
 
 
 @takes_readable
@@ -80,3 +104,59 @@ def check(x: Readable) -> None:
         raise ValueError(
             f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
         )
+
+
+def describe(x: Readable) -> str:
+    """The settings of `x` and, if they can be read, its totals and its headline figure."""
+    if isinstance(x, Exact):
+        settings = x.task.settings
+    else:
+        settings = [part for name in x[0] for part in _shown(str(name)).split(",")[1:]]
+    return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
+
+
+def _shown(name: str) -> str:
+    """The name, with a default grid of format v1 written as its `resolution` is."""
+    return re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", name)
+
+
+def _contents(x: Readable) -> list[str]:
+    leaves = jax.tree.leaves(x)
+    if dispatch.is_traced(leaves):
+        return ["traced"]
+    if not leaves or not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
+        # JAX puts shardings, axes and placeholders in a pytree, and prints it in its errors.
+        return [" ".join(f"leaves={leaves}".split())]
+    if any(map(dispatch.spans_hosts, leaves)):
+        return ["on several hosts"]
+    # The last leaf is a limb of a state, the weights of a buffer, or the invalid counts.
+    if stack := leaves[-1].shape[: -3 if isinstance(x, State) else -2]:
+        return [f"stacked={stack}"]
+    try:
+        return _figures(jax.device_get(x))
+    except (ValueError, RuntimeError) as error:  # The arrays were cast, sliced or donated.
+        return [f"unreadable: {str(error).splitlines()[0].split('. ')[0]}"]
+
+
+def _figures(x: Readable) -> list[str]:
+    x = sorted_once(x)
+    task, counted = task_of(x), reading.label_totals_of(x)
+    invalid = task.by_slice(counted.invalid)
+    # Every slice reports the rows whose slice is unknown, and they must count only once.
+    shared = [Cause.DECAY_FACTOR, Cause.SLICE]
+    sums = {
+        "positives": counted.positives.sum(dtype=float),
+        "negatives": counted.negatives.sum(dtype=float),
+        "invalid": invalid.sum() - invalid[1:, :, shared].sum(),
+    }
+    shown = [f"{name}={_number(value)}" for name, value in sums.items()]
+    with silenced(CrowdingWarning):
+        if isinstance(source_of(x), Losses):
+            shown.append(f"log_loss={dispatch.host_first(mean_loss, source_of(pool(x))):.4f}")
+        elif task.num_problems <= _MOST_READ:
+            shown.append(f"auc={reading.evaluate(areas.Area().query, pool(x))[0]:.4f}")
+    return shown
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e6 <= value < 1e15 else f"{value:.6g}"

@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.causes import Cause, least_mass
+from jaxauc._src.inputs.rules import Cause, least_mass
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.numerics.dispatch import to_device
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.auc import Counts
+from jaxauc._src.state.kinds import Counts
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout
 from jaxauc._src.state.state import State, compiled_on_states, repack, require_state, unpack
 
@@ -68,7 +68,7 @@ def _decay(state: State, factor: jax.Array) -> State:
     # A bad factor belongs to no row, so it is counted once, in the first label.
     fault = jnp.where(usable, np.float32(0), np.float32(len(layout.table_sizes)))
     front = front.at[0, 0, layout.cause_slot(Cause.DECAY_FACTOR)].add(fault)
-    return repack(state, stores.carry((front, back)))
+    return repack(state, stores.add_limbs((front, back)))
 
 
 def _scales(layout: Layout, of_classes: jax.Array, of_causes: jax.Array) -> jax.Array:
@@ -86,7 +86,7 @@ def _scales(layout: Layout, of_classes: jax.Array, of_causes: jax.Array) -> jax.
 def _with_unit_weights_recorded(counts: Counts) -> jax.Array:
     """The front limb, with rows of weight 1 entered in Σw and Σw², as their weight will change."""
     front, layout = counts.store[0], counts.spec.layout
-    for side, mass in enumerate(jnp.unstack(counts.unrecorded(), axis=1)):
+    for side, mass in enumerate(jnp.unstack(counts.unit_mass(), axis=1)):
         for which in WEIGHTS[side], SQUARES[side]:
             front = front.at[:, which.side, layout.slot(which)].add(mass)
     return front

@@ -14,9 +14,7 @@ from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import TASK_PATTERN, Resolution, Task
 from jaxauc._src.numerics.backends import ArrayLike
-from jaxauc._src.state.auc import AucSpec
-from jaxauc._src.state.loss import LossSpec
-from jaxauc._src.state.spec import Spec
+from jaxauc._src.state.kinds import AucSpec, LossSpec, Spec
 
 MAX_STATE_BYTES = 2**31
 _RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS

@@ -1,11 +1,12 @@
 """Where each sum of a state lives.
 
-A state's arrays have shape `(labels, 2, slots)`, with the negatives first. A row of slots has
+A state's arrays have the shape `(labels, 2, slots)`, with the negatives first. Each class has
 
-    reserved slots | each table's bins | a count of invalid rows for each cause | the label's total
+    reserved slots | each table's slots | a count of invalid rows for each cause | the label's total
 
-A place is an index into the flattened array. Flax and Orbax compare shapes before jaxauc sees a
-checkpoint, so a released layout never changes.
+Only log loss has a reserved slot, for its sum. A slot is an index along the last axis, and a place
+is an index into the flattened array. Flax and Orbax compare shapes before jaxauc sees a checkpoint,
+so a released layout never changes. That is why some sums live in slots that were meant for others.
 """
 
 import dataclasses
@@ -22,9 +23,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.inputs.batch import Batch
-from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import Batch, Cause
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.backends import Array, namespace, widest_float
 from jaxauc._src.numerics.limbs import Limbs
@@ -47,8 +47,9 @@ class SideSum(NamedTuple):
 
 LOSS = SideSum(0, 0)
 TOTAL = SideSum(0, -1), SideSum(1, -1)
-# No row can reach these four slots: a positive has a valid label, and a bad factor is counted with
-# the negatives. They hold each class's Σw and Σw² over the rows whose weight is not 1.
+# Σw and Σw² of the negatives and of the positives, over the rows whose weight is not 1. They borrow
+# four of the positives' slots for causes, which no row can reach: a row with a bad label is never a
+# positive, and a bad decay factor is counted with the negatives.
 WEIGHTS = SideSum(1, Cause.FRACTIONAL_LABEL), SideSum(1, Cause.NEGATIVE_LABEL)
 SQUARES = SideSum(1, Cause.LARGE_LABEL), SideSum(1, Cause.DECAY_FACTOR)
 
@@ -115,7 +116,7 @@ class Layout:
     def by_cause(self, store: Limbs) -> Array:
         """The number of invalid rows that each label stores for each of `causes`."""
         front, back = (x[..., self.first_cause : -1].astype(widest_float(x)) for x in store)
-        # An invalid row is added once for each table.
+        # `places` sends an invalid row to its cause once for each table.
         counts = namespace(front).where(self._counts_a_cause, front + back, 0).sum(1)
         return counts / len(self.table_sizes)
 
@@ -130,6 +131,7 @@ class Layout:
                 counts[Cause.SLICE][: self.task.size], self.task.num_slices
             )
         else:
+            # `without_slices` leaves a count of bad slice ids here, as a negative number.
             marks = operator.add(*(x[:, 1, self.cause_slot(Cause.MASK)] for x in store))
             counts[Cause.SLICE] = (-marks).clip(0).astype(stored.dtype) / len(self.table_sizes)
             counts[Cause.MASK] = (counts[Cause.MASK] - counts[Cause.SLICE]).clip(0)
@@ -138,8 +140,9 @@ class Layout:
     def without_slices(self, slots: Array) -> Array:
         """One slice, in the layout of a state that has none, and so no slot for bad slice ids.
 
-        A count k of those goes to the slots for bad masks, as 2k with the negatives and -k with the
-        positives. Their sum is right, and the sign tells `invalid` what the cause was.
+        The result must still be NaN, and say why. So a count k of bad ids goes to the two slots for
+        bad masks, as 2k with the negatives and -k with the positives. They add up to k invalid
+        rows, and `invalid` sees from the negative number what the cause was.
         """
         xp, mask, strays = namespace(slots), *map(self.cause_slot, (Cause.MASK, Cause.SLICE))
         pieces = xp.split(slots, [mask, mask + 1, strays, strays + 1], -1)

@@ -1,4 +1,4 @@
-"""The state's pytree, and how it is made, checked and added up."""
+"""The state's pytree, and how it is checked, merged and reset."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jaxauc._src.numerics.dispatch import compiled, require_plain, snapshot
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.spec import Sums
+from jaxauc._src.state.kinds import Sums
 
 
 class State(NamedTuple):
@@ -38,7 +38,9 @@ class State(NamedTuple):
         return self + other
 
     def __repr__(self) -> str:
-        from jaxauc._src.printing import describe  # It needs the readers, which import this module.
+        from jaxauc._src.readers.totals import (
+            describe,
+        )  # It needs the readers, which import this module.
 
         return describe(self)
 
@@ -131,7 +133,7 @@ def _add(a: State, b: State) -> State:
             f"and {formats.name_of(second.spec)}. Create them with the same arguments to `init`. "
             "A default state of format v1 goes with a resolution such as 'high-v1'."
         )
-    return repack(a, stores.add(first.store, second.store))
+    return repack(a, stores.add_limbs(first.store, second.store))
 
 
 @compiled_on_states
@@ -145,3 +147,59 @@ def sum_stacked(state: State, *, axis: int) -> State:
             "`axis` out."
         )
     return repack(state, stores.arrange(limbs.total(stack, axis)))
+
+
+def merge[Stream: (State, Buffer)](*states: Stream, axis: int | None = None) -> Stream:
+    """Combines states, as from several devices or files. `a + b` and `sum(states)` do the same.
+
+    Args:
+      *states: States with the same settings, or buffers whose capacity holds all their rows.
+        Windows cannot be merged.
+      axis: The axis to sum, if the states are stacked. `pmap` and `vmap` stack along 0.
+
+    Returns:
+      The state that one stream of all the rows would have given.
+
+    Examples:
+      >>> a = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.2])
+      >>> b = jaxauc.update(jaxauc.init(), [0, 1], [0.7, 0.9])
+      >>> print(jaxauc.compute(jaxauc.merge(a, b)))
+      0.75
+    """
+    if not states:
+        raise ValueError("merge needs at least one state.")
+    if axis is not None:
+        states = tuple(_unstacked(state, axis) for state in states)
+    require_stream(states[0], stacked=axis is not None)
+    # States are added pair by pair, so that any number of them needs one compilation.
+    return sum(states[1:], snapshot(states[0]))
+
+
+def _unstacked[Stream: (State, Buffer)](stack: Stream, axis: int) -> Stream:
+    if isinstance(stack, Buffer):
+        return buffers.join_stacked(stack, axis=axis)
+    return sum_stacked(require_state(stack), axis=axis)
+
+
+def reset[Stream: (State, Buffer)](state: Stream) -> Stream:
+    """Forgets every row, as at the start of an epoch.
+
+    Args:
+      state: Any state or buffer, stacked or not.
+
+    Returns:
+      An empty state with the settings, shape and sharding of `state`.
+
+    Examples:
+      >>> state = jaxauc.update(jaxauc.init(), [0, 1], [0.1, 0.3])
+      >>> print(jaxauc.totals(jaxauc.reset(state)).positives)
+      0.0
+    """
+    require_stream(state, stacked=True)
+    return _zeros_like(snapshot(state))
+
+
+@jax.jit
+def _zeros_like[Stream: (State, Buffer)](state: Stream) -> Stream:
+    # Zeros made from the state keep its sharding, which constant zeros would not.
+    return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), state)

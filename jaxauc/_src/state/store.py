@@ -1,43 +1,158 @@
-"""The two arrays that a state stores, and the ways of adding to them that keep them exact.
+"""The two arrays that a state stores, and the ways of adding a batch to them that keep them exact.
 
-A store is two float32 limbs, `(front, back)`, and a slot's value is their sum.
+A store is two float32 arrays, `(front, back)`, called limbs. A slot's value is the sum of its two
+entries, as in the double-float arithmetic of `numerics.limbs`: one holds the rounded sum, and the
+other what the rounding lost.
 
-While a label's total is under `ROOM`, the front limb holds its rounded sums and the back limb their
-remainders. From then on it is the other way round. Either way the front limb is small, so rows can
-be counted straight into it. A carry moves what the front limb has gathered into the rounded sums.
+The quickest way to count rows is to scatter ones straight into an array, which is exact only while
+its entries stay under 2**24. So the front limb is always the small one. While a label's total is
+under `ROOM`, it holds the rounded sums, and the back limb the remainders. From then on they change
+places. A carry moves what the front limb has gathered into the rounded sums, to make room again.
 """
 
+import functools
 from collections.abc import Hashable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxauc._src.numerics import limbs
-from jaxauc._src.numerics.backends import namespace
-from jaxauc._src.numerics.entries import Entries, scatter_add
-from jaxauc._src.numerics.histogram import histogram
+from jaxauc._src.inputs import rules
+from jaxauc._src.inputs.rules import Batch
+from jaxauc._src.numerics import collectives, limbs
+from jaxauc._src.numerics.backends import is_static, namespace
+from jaxauc._src.numerics.histogram import Entries, histogram, scatter_add
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.state.addend import Addend
-from jaxauc._src.state.layout import Layout
+from jaxauc._src.state.layout import Layout, SideSum
 
-# A remainder is at most 2**23, and at most twice this many rows join it before the next carry.
+# A remainder is at most 2**23. At most twice this many rows join it before the next carry, so the
+# front limb stays within 2**24.
 ROOM = 2**22
 # `add_sparse` numbers its entries in a float32, which counts exactly to twice this.
-MOST_VISITS = 2**23
+_MOST_VISITS = 2**23
+# `add_sparse` takes about as long for one entry as `add_dense` does for this many slots.
+_SLOTS_PER_VISIT = 10
+# An accelerator passes over this many slots in the time that it takes to start a few kernels.
+_FREE_SLOTS = 2**21
 
 
-def add(store: Limbs, addend: tuple[jax.Array, ...]) -> Limbs:
-    """Adds limbs of the store's shape, and carries."""
-    # The totals are read first, or a GPU could not overwrite the store as it goes.
-    front, back, *rest = (Layout.total(limb) for limb in (*store, *addend))
+class BatchCounts(NamedTuple):
+    """What one batch adds to a state.
+
+    Attributes:
+      layout: The state's layout.
+      entries: Each row's amount, and its place in each table.
+      sums: What each of the label's own sums gains, as `(labels,)`.
+    """
+
+    layout: Layout
+    entries: Entries
+    sums: dict[SideSum, jax.Array]
+
+    def gathered(self, axis_name: Hashable | None) -> Self:
+        """The counts of all devices together, whole on each of them."""
+        entries = jax.tree.map(collectives.replicated, self.entries)
+        entries = collectives.all_gather(entries, axis_name, axis=0, by_sum=True)
+        sums = jax.tree.map(
+            collectives.replicated, collectives.psum([*self.sums.values()], axis_name)
+        )
+        return self._replace(entries=entries, sums=dict(zip(self.sums, sums, strict=True)))
+
+    def sums_as_entries(self) -> Entries:
+        amounts = jnp.stack([x.astype(jnp.float32) for x in self.sums.values()], 1)
+        return Entries((jnp.asarray(self.layout.places_of(list(self.sums))),), amounts)
+
+
+def amounts_of(batch: Batch) -> jax.Array:
+    """What each row adds: its weight, or 1 if it is invalid. With no weights they are int32."""
+    if batch.present is None:
+        return jnp.ones(batch.scores.shape, jnp.int32)
+    if batch.weights is None:
+        return jnp.asarray(batch.present, jnp.int32)
+    return jnp.where(batch.present, jnp.where(batch.invalid(), 1, batch.weights), 0)
+
+
+def total_by_label(layout: Layout, batch: Batch, amounts: jax.Array) -> jax.Array:
+    """`sum_by_label` of the amounts. With no mask, weights or slices it is known in advance."""
+    if batch.present is None and batch.slices is None:
+        return jnp.full(layout.num_labels, rules.count_rows(amounts), jnp.int32)
+    return sum_by_label(layout, batch, amounts)
+
+
+def sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
+    """For each label of each slice, the sum of a count or a weight that each score has."""
+    if batch.slices is None:
+        return _sum_of_rows(values)
+    high, low = histogram(Entries((layout.problems(batch),), values), layout.num_labels)
+    return high.astype(values.dtype) + low.astype(values.dtype)
+
+
+def _sum_of_rows(values: jax.Array) -> jax.Array:
+    """Sums floats in float64, except on a TPU, so that padding a batch does not change the sum."""
+    rows = tuple(range(values.ndim - 1))
+
+    def plain() -> jax.Array:
+        return values.sum(rows, values.dtype)
+
+    def wide() -> jax.Array:
+        with jax.enable_x64(True):
+            return values.astype(jnp.float64).sum(rows).astype(jnp.float32)
+
+    if values.dtype == jnp.int32:
+        return plain()
+    return lax.platform_dependent(tpu=plain, default=wide)
+
+
+def add_batch(store: Limbs, counts: BatchCounts, axis_name: Hashable | None) -> Limbs:
+    """Adds a batch in the quickest of these ways, which all give the same sums.
+
+    - `add_in_place`, for rows with no weights on a CPU.
+    - `add_sparse`, for a batch that is far smaller than the state.
+    - `add_in_float64`, for weights on one CPU device.
+    - `add_dense`, for any other batch.
+
+    Only the last two take time in proportion to the state.
+    """
+    amounts, slots, devices = (
+        counts.entries.amounts,
+        counts.layout.size,
+        collectives.axis_size(axis_name),
+    )
+    num_entries, num_rows = devices * counts.entries.size, devices * rules.count_rows(amounts)
+    if not is_static(num_entries):
+        return add_dense(store, counts, axis_name)
+    # Devices exchange whichever is smaller: their entries, or their histograms.
+    if 2 * num_entries < slots:
+        counts, axis_name = counts.gathered(axis_name), None
+    dense = functools.partial(add_dense, store, counts, axis_name)
+    if axis_name is not None:
+        return dense()
+
+    sparse = functools.partial(add_sparse, store, counts)
+    visits = _SLOTS_PER_VISIT * num_entries if num_entries < _MOST_VISITS else slots
+    # `add_in_place` leaves the back limb alone. Inside `shard_map`, both limbs must depend on the
+    # batch, so that their types vary over the same axes.
+    if counts.entries.are_counts and num_rows <= ROOM and not collectives.manual_axes():
+        on_cpu = functools.partial(add_in_place, store, counts, num_rows)
+    elif visits < slots:
+        on_cpu = sparse
+    elif counts.entries.are_counts or collectives.is_on_a_mesh(amounts):
+        on_cpu = dense
+    else:
+        on_cpu = functools.partial(add_in_float64, store, counts)
+    return lax.platform_dependent(
+        cpu=on_cpu, default=sparse if visits + _FREE_SLOTS < slots else dense
+    )
+
+
+def add_limbs(store: Limbs, limbs_to_add: tuple[jax.Array, ...] = ()) -> Limbs:
+    """Adds limbs of the store's shape, and carries. With none, it only carries."""
+    # The totals decide which limb goes in front. The barrier makes a GPU read them first, so that
+    # it can then overwrite the store as it goes.
+    front, back, *rest = (Layout.total(limb) for limb in (*store, *limbs_to_add))
     small = lax.optimization_barrier(limbs.add((front, back), tuple(rest))[0] < ROOM)
-    return _swap_unless(small, limbs.add(store, addend))
-
-
-def carry(store: Limbs) -> Limbs:
-    """Rounds each slot's sum again, so that the front limb has room for more rows."""
-    return add(store, ())
+    return _swap_unless(small, limbs.add(store, limbs_to_add))
 
 
 def arrange(sums: Limbs) -> Limbs:
@@ -45,48 +160,50 @@ def arrange(sums: Limbs) -> Limbs:
     return _swap_unless(Layout.total(sums[0]) < ROOM, sums)
 
 
-def add_dense(store: Limbs, addend: Addend, axis_name: Hashable | None) -> Limbs:
+def add_dense(store: Limbs, counts: BatchCounts, axis_name: Hashable | None) -> Limbs:
     """Adds the batch's histogram to every slot."""
-    layout = addend.layout
-    front, back = histogram(addend.entries, layout.size, axis_name)
+    layout = counts.layout
+    front, back = histogram(counts.entries, layout.size, axis_name)
     table = front.reshape(layout.shape), back.reshape(layout.shape)
-    return add(store, layout.with_sums(table, addend.summed(axis_name)))
+    sums = {which: collectives.psum(x, axis_name) for which, x in counts.sums.items()}
+    return add_limbs(store, layout.with_sums(table, sums))
 
 
-def add_in_place(store: Limbs, addend: Addend, num_rows: int) -> Limbs:
+def add_in_place(store: Limbs, counts: BatchCounts, num_rows: int) -> Limbs:
     """Counts up to `ROOM` rows straight into the front limb, after a carry if that is too full.
 
     On a CPU, a pass over every slot costs more than a whole small batch. On an accelerator that
     pass is cheap, and deciding whether to carry is not.
     """
     is_full = (jnp.abs(Layout.total(store[0])[:, 0]) > ROOM - num_rows).any()
-    # Unlike `lax.cond`, a loop of at most one turn does not copy the store.
+    # This is `if is_full: carry`. XLA can copy the store for `lax.cond`, but not for a loop.
     (front, back), _ = lax.while_loop(
-        lambda loop: loop[1], lambda loop: (carry(loop[0]), jnp.bool(False)), (store, is_full)
+        lambda loop: loop[1], lambda loop: (add_limbs(loop[0]), jnp.bool(False)), (store, is_full)
     )
-    flat = scatter_add(scatter_add(front.ravel(), addend.entries), addend.sums_as_entries())
+    flat = scatter_add(scatter_add(front.ravel(), counts.entries), counts.sums_as_entries())
     return flat.reshape(front.shape), back
 
 
-def add_in_float64(store: Limbs, addend: Addend) -> Limbs:
+def add_in_float64(store: Limbs, counts: BatchCounts) -> Limbs:
     """Joins the limbs, adds weights straight into their sum, and splits it again.
 
     On a CPU, that is three times as fast as adding a histogram to both limbs.
     """
     with jax.enable_x64(True):
         flat = (store[0].astype(jnp.float64) + store[1].astype(jnp.float64)).ravel()
-        flat = scatter_add(scatter_add(flat, addend.entries), addend.sums_as_entries())
+        flat = scatter_add(scatter_add(flat, counts.entries), counts.sums_as_entries())
         return arrange(limbs.from_float64(flat.reshape(store[0].shape)))
 
 
-def add_sparse(store: Limbs, addend: Addend) -> Limbs:
+def add_sparse(store: Limbs, counts: BatchCounts) -> Limbs:
     """Reads only the slots that the batch names, adds to them and writes them back."""
     shape, (front, back) = store[0].shape, (limb.ravel() for limb in store)
-    pairs = addend.entries.stacked(), addend.sums_as_entries().stacked()
+    pairs = counts.entries.stacked(), counts.sums_as_entries().stacked()
     places = jnp.concatenate([places.ravel() for places, _ in pairs])
     amounts = jnp.concatenate([amounts.ravel().astype(jnp.float32) for _, amounts in pairs])
 
-    # A label's limbs keep their roles, since most of its slots are not visited.
+    # Which limb holds a label's rounded sums cannot change here, as most slots are not visited. It
+    # is the one that is larger in the slot of the label's total.
     totals = places - places % shape[2] + (shape[2] - 1)
     is_small = jnp.abs(_at(front, totals)) >= jnp.abs(_at(back, totals))
     old = jnp.stack([_at(front, places), _at(back, places), is_small.astype(jnp.float32)])
@@ -97,7 +214,9 @@ def add_sparse(store: Limbs, addend: Addend) -> Limbs:
 
     gain = tuple(_at(limb, group) for limb in histogram(Entries((group,), amounts), len(places)))
     new_front, new_back = _swap_unless(is_small, limbs.add((old_front, old_back), gain))
-    # The front limb of a large total counts the rows since the last carry, and this is no carry.
+    # Once a label's total is large, `front` in the total's slot counts the rows added since the
+    # last carry, and `add_in_place` reads it to decide when to carry. This function does not carry,
+    # so it must keep adding to that count.
     awaits_carry = ~is_small & (places == totals)
     front = _put(front, places, jnp.where(awaits_carry, old_front + gain[0], new_front))
     back = _put(back, places, jnp.where(awaits_carry, old_back, new_back))
@@ -108,7 +227,8 @@ def _group_duplicates(scratch: jax.Array, places: jax.Array, *, after: jax.Array
     """Groups equal places without sorting, and returns the overwritten scratch and the groups.
 
     Each entry writes its own index to its place. One write wins, and all read it back as their
-    group. The `where` changes no value. It makes the writes wait until `after` has been read.
+    group: places [7, 3, 7] could give groups [2, 1, 2]. The `where` changes no value. It makes the
+    writes wait until `after`, the values that they overwrite, has been read.
     """
     indices = jnp.where(after.sum(0) < -jnp.inf, 0, lax.iota(jnp.float32, len(places)))
     scratch = _put(scratch, places, indices)

@@ -1,7 +1,13 @@
-"""Adds a batch to a state or a buffer. For a state, `_add_chunk` picks the way."""
+"""Adds a batch to a state or a buffer, in chunks where that is quicker.
+
+NumPy batches are cut on the host, so that every length shares a few compilations. A long traced
+batch on a CPU is cut in a compiled loop, so that its scratch arrays stay in the cache.
+"""
 
 import functools
-from collections.abc import Callable, Hashable
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -12,13 +18,12 @@ from jax import lax
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
 from jaxauc._src.grids.division import DividedGrid
-from jaxauc._src.inputs import chunks, shapes
-from jaxauc._src.inputs.batch import validate
+from jaxauc._src.inputs import rules
 from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
 from jaxauc._src.inputs.explanations import CrowdingWarning, warn
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics import collectives
-from jaxauc._src.numerics.backends import ArrayLike, is_static
+from jaxauc._src.numerics.backends import ArrayLike, as_float32, is_static
 from jaxauc._src.numerics.dispatch import (
     compiled_once,
     is_on_host,
@@ -27,19 +32,18 @@ from jaxauc._src.numerics.dispatch import (
     snapshot,
     to_host,
 )
-from jaxauc._src.numerics.floats import as_float32
 from jaxauc._src.numerics.limbs import Limbs
-from jaxauc._src.state import loss
 from jaxauc._src.state import state as states
-from jaxauc._src.state import store as stores
-from jaxauc._src.state.auc import AucSpec
-from jaxauc._src.state.spec import Spec
+from jaxauc._src.state.kinds import AucSpec, Spec
 from jaxauc._src.state.state import State, repack, unpack
 
-# Visiting the slot of one entry takes about as long as passing over this many slots.
-_SLOTS_PER_VISIT = 10
-# An accelerator passes over this many slots in the time that it takes to start a few kernels.
-_FREE_SLOTS = 2**21
+# Adding this many scores takes several times as long as a call from Python does.
+HOST_CHUNK = 2**16
+# The scratch arrays for this many scores take about 1.5 MB, and so stay in a CPU's cache.
+LOOP_CHUNK = 2**16
+# `jit(in_shardings=...)` can shard an axis without the trace seeing it, and a slice of that axis
+# would gather it. So a chunk takes a piece from each of this many blocks of the axis.
+_BLOCKS = 16
 
 
 def update[Stream: (State, Buffer)](
@@ -89,10 +93,10 @@ def update[Stream: (State, Buffer)](
     spec = buffers.unpack(state)[0] if isinstance(state, Buffer) else unpack(state).spec
     inputs = inputs_of(labels, scores, weights, mask, slices)
     # This refuses a wrong shape or too many rows before anything is copied.
-    aligned = shapes.align(spec.task, inputs)
+    aligned = rules.align(spec.task, inputs)
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
-        aligned = shapes.align(spec.task, inputs)
+        aligned = rules.align(spec.task, inputs)
     add: Callable[..., Any]
     if isinstance(spec, BufferSpec):
         add, sharding, least = buffers.append_batch, buffers.sharding_of, 0
@@ -107,7 +111,7 @@ def update[Stream: (State, Buffer)](
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
     if is_eager and is_on_host(inputs) and not is_staging():
         state = state if donate else _copy(snapshot(state))
-        for chunk in chunks.on_host(aligned, max(chunks.HOST_CHUNK, least)):
+        for chunk in _host_chunks(aligned, max(HOST_CHUNK, least)):
             state = compiled_once(add, sharding, donate=True)(state, chunk)
         return state
     add = compiled_once(add, sharding, donate=bool(donate) and is_eager)
@@ -133,7 +137,7 @@ def _warn_if_saturated(task: Task, aligned: Inputs) -> None:
         is_at_end = rounded == end
         if not (aligned.scores[is_at_end] != end).any():
             continue
-        batch = validate(task, aligned._replace(slices=None))
+        batch = rules.validate(task, aligned._replace(slices=None))
         rows, tied = tuple(range(rounded.ndim - 1)), is_at_end & batch.valid()
         has_both = (tied & batch.positive).any(rows) & (tied & ~batch.positive).any(rows)
         low = aligned.scores.min(rows, where=tied, initial=np.inf)
@@ -150,15 +154,21 @@ def _warn_if_saturated(task: Task, aligned: Inputs) -> None:
 def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = None) -> State:
     """The state with a batch of traced arrays added, from every device along `axis_name`."""
     sums = unpack(state)
-    spec, aligned = sums.spec, shapes.align(sums.task, inputs)
-    shapes.check_rows(shapes.count_rows(aligned.scores) * collectives.axis_size(axis_name))
-    add = functools.partial(_add_chunk, spec, axis_name=axis_name)
-    size = max(chunks.LOOP_CHUNK, _least_chunk(spec, aligned))
+    spec, aligned = sums.spec, rules.align(sums.task, inputs)
+    rules.check_rows(rules.count_rows(aligned.scores) * collectives.axis_size(axis_name))
 
+    def add(store: Limbs, chunk: Inputs) -> Limbs:
+        batch = rules.validate(spec.task, chunk._replace(scores=as_float32(chunk.scores)))
+        batch = batch.within_unit_interval() if spec.needs_unit_interval else batch
+        return spec.add(store, batch.with_hard_labels(), axis_name)
+
+    size = max(LOOP_CHUNK, _least_chunk(spec, aligned))
     is_long = is_static(aligned.scores.size) and aligned.scores.size > 2 * size
     if is_long and aligned.scores.size > sums.task.size and not collectives.is_on_a_mesh(aligned):
-        in_chunks = functools.partial(chunks.fold, add, size=size)
-        add = functools.partial(lax.platform_dependent, cpu=in_chunks, default=add)
+        in_chunks = functools.partial(_in_a_loop, add, size=size)
+        return repack(
+            state, lax.platform_dependent(sums.store, aligned, cpu=in_chunks, default=add)
+        )
     return repack(state, add(sums.store, aligned))
 
 
@@ -167,45 +177,74 @@ def _least_chunk(spec: Spec, batch: Inputs) -> int:
     return spec.layout.size if spec.task.soft or batch.weights is not None else 0
 
 
-def _add_chunk(spec: Spec, store: Limbs, aligned: Inputs, *, axis_name: Hashable | None) -> Limbs:
-    """Adds a batch in the quickest of these ways, which all give the same sums.
+def _host_chunks(batch: Inputs, size: int) -> Iterator[Inputs]:
+    """Chunks of NumPy arrays, with at most about `size` scores.
 
-    - `add_losses`, for log loss.
-    - `add_in_place`, for rows with no weights on a CPU.
-    - `add_sparse`, for a batch that is far smaller than the state.
-    - `add_in_float64`, for weights on one CPU device.
-    - `add_dense`, for any other batch.
-
-    Only the last two take time in proportion to the state.
+    They have one of four lengths, so that batches of any lengths share four compilations. The mask
+    hides the zeros that fill a chunk up.
     """
-    batch = validate(spec.task, aligned._replace(scores=as_float32(aligned.scores)))
-    batch = (batch.within_unit_interval() if spec.needs_unit_interval else batch).with_hard_labels()
-    if isinstance(spec, loss.LossSpec):
-        return loss.add_losses(spec, store, batch, axis_name)
+    (*leading, width), num_rows = batch.scores.shape, rules.count_rows(batch.scores)
+    lengths = [max(size // fraction // width, 1) for fraction in (1024, 64, 8, 1)]
+    length = next((x for x in lengths if x >= num_rows), lengths[-1])
 
-    assert isinstance(spec, AucSpec)
-    addend, slots = spec.addend(batch), spec.layout.size
-    devices = collectives.axis_size(axis_name)
-    num_entries, num_rows = devices * addend.entries.size, devices * shapes.count_rows(batch.scores)
-    if not is_static(num_entries):
-        return stores.add_dense(store, addend, axis_name)
-    # Devices exchange whichever is smaller: their entries, or their histograms.
-    if 2 * num_entries < slots:
-        addend, axis_name = addend.gathered(axis_name), None
-    dense = functools.partial(stores.add_dense, store, addend, axis_name)
-    if axis_name is not None:
-        return dense()
+    def flat(x: np.ndarray) -> np.ndarray:
+        if x.shape[:-1] != tuple(leading):
+            x = np.broadcast_to(x, (*leading, x.shape[-1]))
+        return x.reshape(num_rows, x.shape[-1])
 
-    sparse = functools.partial(stores.add_sparse, store, addend)
-    visits = _SLOTS_PER_VISIT * num_entries if num_entries < stores.MOST_VISITS else slots
-    portable = sparse if visits + _FREE_SLOTS < slots else dense
-    # Inside `shard_map` both limbs must depend on the batch, so that they vary over the same axes.
-    if addend.entries.are_counts and num_rows <= stores.ROOM and not collectives.manual_axes():
-        on_cpu = functools.partial(stores.add_in_place, store, addend, num_rows)
-    elif visits < slots:
-        on_cpu = sparse
-    elif addend.entries.are_counts or collectives.is_on_a_mesh(batch.scores):
-        on_cpu = dense
-    else:
-        on_cpu = functools.partial(stores.add_in_float64, store, addend)
-    return lax.platform_dependent(cpu=on_cpu, default=portable)
+    def chunk(x: np.ndarray, start: int) -> np.ndarray:
+        rows = np.asarray(for_device(x[start : start + length]))
+        if len(rows) == length:
+            return rows
+        return np.concatenate([rows, np.zeros((length - len(rows), x.shape[1]), rows.dtype)])
+
+    mask = np.ones((*leading, 1), bool) if batch.mask is None else batch.mask
+    arrays = [x if x is None else flat(np.asarray(x)) for x in batch._replace(mask=mask)]
+    for start in range(0, max(num_rows, 1), length):
+        yield Inputs._make(x if x is None else chunk(x, start) for x in arrays)
+
+
+def _in_a_loop[Carry](
+    step: Callable[[Carry, Inputs], Carry], carry: Carry, batch: Inputs, size: int
+) -> Carry:
+    """Calls `step`, in a compiled loop, on chunks of about `size` scores of traced arrays."""
+    batch = _with_fewest_axes(batch)
+    shape = batch.scores.shape
+    axis = int(np.argmax(shape[:-1]))
+    blocks = math.gcd(shape[axis], _BLOCKS)
+    per_block = shape[axis] // blocks
+    length = max(size * per_block // batch.scores.size, 1)
+
+    def visit(turn: jax.Array, carry: Carry) -> Carry:
+        # The last chunk ends with the arrays, so it overlaps the one before.
+        start = jnp.minimum(turn * length, per_block - length)
+
+        def cut(x: jax.Array) -> jax.Array:
+            if x.shape[axis] == 1:
+                return jnp.expand_dims(x, axis)
+            x = x.reshape(*x.shape[:axis], blocks, per_block, *x.shape[axis + 1 :])
+            return lax.dynamic_slice_in_dim(
+                x, start, length, axis + 1, allow_negative_indices=False
+            )
+
+        chunk = jax.tree.map(cut, batch)
+        along = [length if i == axis + 1 else 1 for i in range(len(shape) + 1)]
+        is_new = lax.broadcasted_iota(start.dtype, along, axis + 1) >= turn * length - start
+        mask = True if chunk.mask is None else chunk.mask
+        mask = jnp.where(is_new, mask, jnp.zeros_like(mask))
+        return step(carry, chunk._replace(mask=mask))
+
+    return lax.fori_loop(0, math.ceil(per_block / length), visit, carry)
+
+
+def _with_fewest_axes(batch: Inputs) -> Inputs:
+    """Joins neighbouring axes of rows, wherever the same arrays are broadcast along them."""
+    arrays, rows = jax.tree.leaves(batch), range(batch.scores.ndim - 1)
+    axes = [axis for axis in rows if batch.scores.shape[axis] > 1]
+    runs = [
+        list(run) for _, run in itertools.groupby(axes, lambda i: [x.shape[i] > 1 for x in arrays])
+    ]
+    return jax.tree.map(
+        lambda x: x.reshape(*(math.prod(x.shape[i] for i in run) for run in runs), x.shape[-1]),
+        batch,
+    )

@@ -17,19 +17,18 @@ from jax import lax
 
 from jaxauc._src.exact import sorting
 from jaxauc._src.exact.exact import Exact, exact_of
-from jaxauc._src.inputs import options, shapes
-from jaxauc._src.inputs.batch import prepare
+from jaxauc._src.inputs import options, rules
 from jaxauc._src.inputs.conversion import Inputs, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, silenced, warn, warn_if_nan
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
-from jaxauc._src.numerics.distributions import student_critical, two_sided_p_value
+from jaxauc._src.numerics.dispatch import if_needed
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.indexing import search_rows
-from jaxauc._src.numerics.loops import if_needed
-from jaxauc._src.numerics.scans import count_before, number_ids
+from jaxauc._src.numerics.indexing import count_before, number_ids, search_rows
 from jaxauc._src.readers import reading
+from jaxauc._src.readers.intervals import student_critical, two_sided_p_value
 from jaxauc._src.tally import Interval
 
 # The host draws about this many units at a time.
@@ -183,7 +182,7 @@ def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
     if clusters is None:
         units, num_units = count_before(present), present.sum(dtype=np.int32)
     else:
-        ids = shapes.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
+        ids = rules.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
         units = number_ids(ids, ~present)
         num_units = xp.where(present, units + 1, 0).max(initial=0)
     units = xp.where(present, units, 0).astype(places.dtype)

@@ -7,20 +7,18 @@ import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs import options, shapes
-from jaxauc._src.inputs.batch import prepare
-from jaxauc._src.inputs.causes import LabelTotals
+from jaxauc._src.inputs import options, rules
 from jaxauc._src.inputs.conversion import Inputs, as_array, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics import dispatch, means
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
-from jaxauc._src.numerics.distributions import normal_critical, two_sided_p_value
-from jaxauc._src.numerics.floats import comparable
+from jaxauc._src.inputs.rules import LabelTotals, prepare
+from jaxauc._src.numerics import dispatch
+from jaxauc._src.numerics.backends import Array, ArrayLike, comparable, namespace, ratio
+from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.loops import each_row
-from jaxauc._src.numerics.means import TOO_FEW_ROWS
-from jaxauc._src.numerics.scans import number_ids, number_runs, sum_before
+from jaxauc._src.numerics.indexing import number_ids, number_runs, sum_before
+from jaxauc._src.readers import intervals
+from jaxauc._src.readers.intervals import TOO_FEW_ROWS, normal_critical, two_sided_p_value
 from jaxauc._src.tally import Interval
 
 
@@ -98,7 +96,7 @@ def row_placements(scores: Array, positives: Array, negatives: Array) -> Array:
     order = xp.argsort(keys)[::-1]
     run = number_runs(keys[order])
     p, n = (sum_runs(run, mass[order]) for mass in (positives, negatives))
-    of_positives, of_negatives = means.placements(p, n, sum_before(p), sum_before(n))
+    of_positives, of_negatives = intervals.placements(p, n, sum_before(p), sum_before(n))
     run = run[xp.argsort(order)]
     return xp.where(positives > 0, of_positives[run], of_negatives[run])
 
@@ -120,10 +118,10 @@ def _compare(
     difference = ratio((gap * positives).sum(1), positives.sum(1))
     deviations, masses = gap - difference[:, None], (positives, negatives)
     if clusters is None:
-        parts = [means.variance_of_mean(deviations, means.influence(m, m)) for m in masses]
+        parts = [intervals.variance_of_mean(deviations, intervals.influence(m, m)) for m in masses]
         variance = parts[0] + parts[1]
     else:
-        ids = shapes.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
+        ids = rules.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
         by_cluster = functools.partial(_clustered_variance, number_ids(ids))
         variance = each_row(by_cluster, deviations, *masses)
     half = normal_critical(level, variance) * xp.sqrt(variance)

@@ -8,21 +8,18 @@ import numpy as np
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact import sorting
 from jaxauc._src.exact.buffer import Buffer
-from jaxauc._src.inputs import options, shapes
-from jaxauc._src.inputs.batch import prepare
-from jaxauc._src.inputs.causes import LabelTotals
+from jaxauc._src.inputs import options, rules
 from jaxauc._src.inputs.conversion import Inputs, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import explain_totals, warn_if_nan
 from jaxauc._src.inputs.options import GroupAverage, Task
+from jaxauc._src.inputs.rules import LabelTotals, prepare
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio
-from jaxauc._src.numerics.floats import comparable
+from jaxauc._src.numerics.backends import Array, ArrayLike, comparable, namespace, ratio
+from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.loops import each_row
-from jaxauc._src.numerics.means import mean_of_defined
-from jaxauc._src.numerics.scans import number_runs, running_max, starts_of_runs, sum_before
+from jaxauc._src.numerics.indexing import number_runs, running_max, starts_of_runs, sum_before
 from jaxauc._src.readers import reading
-from jaxauc._src.state.sources import Readable
+from jaxauc._src.readers.reading import Readable, mean_of_defined
 
 
 def grouped_auc(
@@ -90,7 +87,7 @@ def _of_buffer(buffer: Buffer, *, average: GroupAverage) -> Array:
 def _of_rows(inputs: Inputs, *, task: Task, average: GroupAverage) -> tuple[Array, LabelTotals]:
     batch = prepare(task, inputs)
     assert inputs.groups is not None
-    groups = shapes.one_for_each_row("groups", inputs.groups, task, batch.scores.shape).ravel()
+    groups = rules.one_for_each_row("groups", inputs.groups, task, batch.scores.shape).ravel()
     xp, weights = namespace(batch.scores), batch.valid_weights()
     columns = (
         comparable(sorting.sortable(batch.scores)),

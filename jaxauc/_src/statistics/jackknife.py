@@ -10,17 +10,13 @@ import numpy as np
 from jax import lax
 
 from jaxauc._src.inputs import options
-from jaxauc._src.inputs.explanations import (
-    CrowdingWarning,
-    NaNWarning,
-    silenced,
-)
+from jaxauc._src.inputs.explanations import CrowdingWarning, NaNWarning, silenced
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque, widest_float
-from jaxauc._src.numerics.distributions import student_critical
 from jaxauc._src.readers import reading
-from jaxauc._src.state.select import pools_of
-from jaxauc._src.state.sources import task_of
+from jaxauc._src.readers.intervals import student_critical
+from jaxauc._src.readers.reading import task_of
+from jaxauc._src.readers.select import pools_of
 from jaxauc._src.state.state import State, unpack
 from jaxauc._src.statistics.bootstrap import checked_interval
 from jaxauc._src.tally import Interval

@@ -13,13 +13,19 @@ from jaxauc._src.inputs import options
 from jaxauc._src.inputs.explanations import NaNWarning, listed, silenced, warn
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array
-from jaxauc._src.numerics.means import mean_of_defined
 from jaxauc._src.readers import areas, crowding, reading
 from jaxauc._src.readers.intervals import UNKNOWN_WEIGHTS, roc_interval
-from jaxauc._src.readers.reading import Query
-from jaxauc._src.state.select import pool, select
-from jaxauc._src.state.sources import Readable, sorted_once, source_of, takes_readable, task_of
-from jaxauc._src.state.spec import Sums
+from jaxauc._src.readers.reading import (
+    Query,
+    Readable,
+    mean_of_defined,
+    sorted_once,
+    source_of,
+    takes_readable,
+    task_of,
+)
+from jaxauc._src.readers.select import pool, select
+from jaxauc._src.state.kinds import Sums
 from jaxauc._src.tally import Source, Tally
 
 _COUNTS = "positives", "negatives", "invalid"

@@ -9,15 +9,15 @@ import numpy as np
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
-from jaxauc._src.inputs.causes import Cause
 from jaxauc._src.inputs.options import Task
+from jaxauc._src.inputs.rules import Cause
 from jaxauc._src.numerics import dispatch, limbs
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.indexing import replaced
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.readers.reading import Readable, takes_readable, task_of
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.sources import Readable, takes_readable, task_of
 from jaxauc._src.state.state import State, unpack
 
 
