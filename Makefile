@@ -30,8 +30,9 @@ lint: .venv/has-test .venv/has-lint
 docs: .venv/has-docs
 	.venv/bin/properdocs build
 
-benchmark: .venv-benchmark/has-benchmark
-	.venv-benchmark/bin/python tests/benchmarks/speed.py $(SECTIONS)
+benchmark: .venv-benchmark/has-benchmark .venv-nnx/has-test,nnx
+	.venv-benchmark/bin/python tests/benchmarks/speed.py
+	.venv-nnx/bin/python tests/benchmarks/speed.py nnx
 
 figures: .venv-benchmark/has-benchmark
 	.venv-benchmark/bin/python tests/benchmarks/accuracy.py

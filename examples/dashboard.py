@@ -21,7 +21,7 @@ jax.config.update("jax_num_cpu_devices", 4)  # This gives any machine several de
 TASKS, COUNTRIES = ["click", "purchase"], ["BR", "DE", "IN", "US"]
 LOGS, STEPS_A_LOG, BATCH, FEATURES = 3, 40, 8192, 16
 READERS = {
-    "lift_of_top_1000": lambda x: jaxauc.operating_point(x, max_predicted=1000).lift,
+    "precision_at_1000": lambda x: jaxauc.precision_at_k(x, 1000),
     "ece": lambda x: jaxauc.calibration(x, from_logits=True, strategy="quantile").ece,
 }
 optimizer = optax.adam(0.1)

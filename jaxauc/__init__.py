@@ -31,7 +31,7 @@ from jaxauc._src.statistics.jackknife import jackknife
 from jaxauc._src.statistics.summary import summary
 from jaxauc._src.tally import Interval
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Buffer",

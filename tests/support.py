@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pathlib
 from unittest import mock
 
 import chex
@@ -11,6 +12,8 @@ import pytest
 
 import jaxauc
 
+ROOT = pathlib.Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
 Y = np.array([0, 1, 0, 1])
 S = np.array([0.1, 0.3, 0.6, 0.8], np.float32)
 
@@ -82,8 +85,14 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def close(actual, expected, within=1e-6):
-    """Numbers agree. A single expected number stands for every entry, and NaN agrees with none."""
+def close(actual, expected, within=None):
+    """Numbers agree. A single expected number stands for every entry, and NaN agrees with none.
+
+    By default they must agree to the digits of their type: 1e-12 if both are float64, or else 1e-6.
+    """
+    if within is None:
+        is_wide = all(getattr(x, "dtype", None) == np.float64 for x in jax.tree.leaves(actual))
+        within = 1e-12 if is_wide and np.asarray(expected).dtype != np.float32 else 1e-6
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert actual.size and not np.isnan(actual).any(), actual
     if not expected.ndim:
@@ -91,7 +100,7 @@ def close(actual, expected, within=1e-6):
     chex.assert_trees_all_close(actual, expected, rtol=0, atol=within, strict=True)
 
 
-def close_or_nan(actual, expected, within=1e-6):
+def close_or_nan(actual, expected, within=None):
     """`close`, with NaN in the same entries."""
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected), strict=True)
     close(np.nan_to_num(actual), np.nan_to_num(expected), within)

@@ -81,8 +81,8 @@ def test_a_layer_imports_only_from_those_before_it(layer):
 def test_on_one_device():
     """The other tests see four."""
     chosen = (
-        "test_counting.py::test_any_batching_and_order_gives_the_same_bits",
-        "test_accumulation.py::test_a_batch_of_several_chunks",
+        "state/test_counting.py::test_any_batching_and_order_gives_the_same_bits",
+        "state/test_accumulation.py::test_a_batch_of_several_chunks",
     )
     command = [sys.executable, "-m", "pytest", "-q", *(ROOT / "tests" / name for name in chosen)]
     subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True)

@@ -36,11 +36,14 @@ def adapters():
             row(name, f"{size:,}", against(times, name, "Keras"))
 
 
-def nnx_step(batch):
+def nnx_step(batch, **options):
     from flax import nnx
 
-    metric = jaxauc.nnx.AUC()
-    call = nnx.jit(lambda metric, labels, scores: metric.update(labels=labels, logits=scores))
+    metric = jaxauc.nnx.AUC(**options)
+
+    @nnx.jit(donate_argnums=0)
+    def call(metric, labels, scores, slices=None):
+        metric.update(labels=labels, logits=scores, slices=slices)
 
     def step():
         call(metric, *batch)
@@ -49,12 +52,12 @@ def nnx_step(batch):
     return step
 
 
-def epoch_of(metrics, num_labels):
-    """A function that fits 200 batches of 64, to a model so small that Keras is most of a step."""
+def epoch_of(metrics, num_labels, steps=200):
+    """A function that fits batches of 64 to a model so small that Keras is most of a step."""
     import keras
 
     rng = np.random.default_rng(0)
-    x = np.float32(rng.normal(size=(64 * 200, 16)))
+    x = np.float32(rng.normal(size=(64 * steps, 16)))
     noise = rng.logistic(size=(len(x), num_labels))
     y = np.float32(x @ rng.normal(size=(16, num_labels)) + 2 * noise > 2)
     layers = keras.layers.Dense(32, "relu"), keras.layers.Dense(num_labels, "sigmoid")

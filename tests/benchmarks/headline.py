@@ -7,10 +7,9 @@ import statistics
 import sys
 import time
 
-import jax
 import numpy as np
 from contenders import exact_peers, keras_metric, keras_peer, ours, rows, stepping
-from frameworks import epoch_of, nnx_step
+from frameworks import epoch_of
 from results import buffer_pass, exact_auc, torch_passes
 from timing import duration, race, row, speedup, table
 from whole_job import in_new_process
@@ -48,13 +47,12 @@ def like_for_like():
     firsts = [{x: in_new_process(__file__, x) for x in ("ours", "Keras")} for _ in range(5)]
     medians = {name: statistics.median(run[name] for run in firsts) for name in firsts[0]}
     report("The first epoch of `fit`, two metrics, compiling", "200 steps", medians)
-    for size in 1, 64:
+    for size, every in (1, 1), (1, 200), (64, 200):
         options = {"multi_label": True, "num_labels": size} if size > 1 else {}
-        step, peer = (epoch_of([x.AUC(**options)], size) for x in (jaxauc.keras, keras.metrics))
-        labels = f"{size} label{'s' * (size > 1)}"
-        compared(
-            "A later step of `fit`, against 200 thresholds", labels, step, {"Keras": peer}, 200
-        )
+        metrics = jaxauc.keras.AUC(read_every=every, **options), keras.metrics.AUC(**options)
+        step, peer = (epoch_of([metric], size, 1000) for metric in metrics)
+        work = f"A later epoch of 1,000 steps, `read_every={every}`"
+        compared(work, f"{size} label{'s' * (size > 1)}", step, {"Keras": peer})
 
     small, middling, large = rows(256), rows(8192), rows(1_000_000)
     weighted = *middling, np.random.default_rng(1).random(8192, np.float32)
@@ -64,13 +62,11 @@ def like_for_like():
         ("against as many bins", middling, {}, {"num_thresholds": 65_000}),
         ("against as many bins", large, {}, {"num_thresholds": 65_000}),
         ("against 200 thresholds", middling, {}, {}),
+        ("against 200 thresholds", rows(1_500_000), {}, {}),
         ("with weights, against 200 thresholds", weighted, {}, {}),
     ]:
         size = f"{len(batch[0]):,} rows"
         compared(f"`update`, {work}", size, ours(batch, **grid), keras_peer(batch, **their_grid))
-    compared(
-        "`update` under `nnx.jit`", "256 rows", nnx_step(jax.device_put(small)), keras_peer(small)
-    )
     peer = {"Keras": keras_metric(keras.metrics.BinaryCrossentropy(), middling)}
     step = stepping(jaxauc.log_loss.update, jaxauc.log_loss.init(), middling)
     compared("`log_loss.update`", "8,192 rows", step, peer)

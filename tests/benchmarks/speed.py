@@ -15,15 +15,22 @@ import decisions
 import frameworks
 import headline
 import jax
+import many_labels
 import results
 import updates
 import whole_job
 
 import jaxauc
 
-PUBLISHED = whole_job.whole_job, headline.like_for_like
+PUBLISHED = (
+    whole_job.whole_job,
+    whole_job.other_sizes,
+    headline.like_for_like,
+    many_labels.by_interface,
+)
 SECTIONS = (
     *PUBLISHED,
+    many_labels.nnx,
     decisions.decisions,
     updates.update,
     updates.jobs,

@@ -12,11 +12,13 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 
 import numpy as np
 from timing import duration, installed, row, speedup, table
 
 JOBS = (10_000, 1), (3_000_000, 1), (30_000_000, 1), (100_000, 100)
+OTHER_JOBS = (100_000, 14), (20_000, 527), (5_000, 5_000)
 MIN_PRECISION = 0.5
 # A contender gets the figures right if none is further than this from scikit-learn's.
 RIGHT = 1e-3
@@ -35,10 +37,12 @@ def batches_of(num_rows, num_labels):
 def with_jaxauc(num_labels):
     import jaxauc
 
+    warnings.simplefilter("ignore", jaxauc.CrowdingWarning)
+
     def job(batches):
         state = jaxauc.init(num_labels=num_labels if num_labels > 1 else None)
         for labels, scores in batches:
-            state = jaxauc.update(state, labels, scores)
+            state = jaxauc.update(state, labels, scores, donate=True)
         point = jaxauc.operating_point(state, min_precision=MIN_PRECISION)
         return jaxauc.compute(state), jaxauc.average_precision(state), point.recall
 
@@ -166,10 +170,11 @@ def in_new_process(script, *arguments):
     return json.loads(output.splitlines()[-1])
 
 
-def whole_job():
+def whole_job(jobs=JOBS, left_out=()):
     table("The whole job", "Rows", "Labels", "Library", "Time", "Error", "Memory", "Our speed")
     names = [name for name, (package, _) in CONTENDERS.items() if installed(package)]
-    for job in JOBS:
+    names = [name for name in names if name not in left_out]
+    for job in jobs:
         runs = {name: [] for name in names}
         for name in 3 * names:
             # A job that takes over ten seconds is run only once.
@@ -181,6 +186,10 @@ def whole_job():
             speed = speedup(times[name] / times["jaxauc"]) if error < RIGHT else "wrong"
             cells = duration(times[name]), f"{error:.0e}", f"{memory / 1e6:,.0f} MB", speed
             row(*(f"{size:,}" for size in job), name, *cells)
+
+
+def other_sizes():
+    whole_job(OTHER_JOBS, left_out=["Keras"])
 
 
 if __name__ == "__main__":

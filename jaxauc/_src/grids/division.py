@@ -329,7 +329,7 @@ def _unevenness(cell: Cells, below: Array, beyond: Array) -> Array:
 
 
 def _is_clearer(mass: Array, upper_bound: Array, uneven: Array, totals: Array) -> Array:
-    """Whether dividing beats an even spread: other rows fill less of the bounds than is `uneven`."""
+    """Whether other rows fill less of the bounds than an even spread could misplace."""
     own, seen = mass * _WITH_SLACK, _total(upper_bound)
     gain = _both(ratio(own - (1 - uneven) * seen, totals))
     # Classes count by the slots that they occupy, so that a few positives cannot decide alone.

@@ -85,7 +85,9 @@ class Area:
         one_sided = self.method in ("minoring", "majoring")
         needs: Needs = "positives" if self.curve == "PR" else "both classes"
         how = ("curve", self.curve), ("method", self.method), ("as_keras", self.as_keras)
-        return Query(_compute, how, self.average, needs, certain=one_sided)
+        return Query(
+            _compute, how, self.average, needs, certain=one_sided, is_long=self.curve == "PRGAIN"
+        )
 
 
 def check_options(

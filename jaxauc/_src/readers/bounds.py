@@ -43,7 +43,9 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
     areas.check_options(average=average)
     curve = curve_name(curve, BoundedCurve)
     needs: Needs = "both classes" if curve == "ROC" else "positives"
-    return reading.read(Query(_bounds, (("curve", curve),), average, needs, figures=None), x)
+    return reading.read(
+        Query(_bounds, (("curve", curve),), average, needs, is_long=True, figures=None), x
+    )
 
 
 def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Interval:

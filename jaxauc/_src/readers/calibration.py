@@ -91,7 +91,9 @@ def calibration(
     strategy = options.one_of("strategy", strategy, Strategy)
     how = ("from_logits", bool(from_logits)), ("num_bins", num_bins), ("strategy", strategy)
     # Even bins have fixed edges, so the order of the rows in a cell hardly matters to them.
-    query = Query(_calibration, how, figures=_figures if strategy == "quantile" else None)
+    query = Query(
+        _calibration, how, is_long=True, figures=_figures if strategy == "quantile" else None
+    )
     result, doubt = reading.evaluate(query, x)
     crowding.warn_of(doubt, task_of(x))
     if not reading.warn_of_nan(x, result.ece, _OUTSIDE, "rows"):

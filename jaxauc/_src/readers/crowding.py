@@ -219,7 +219,7 @@ def _pieces(cells: _Cells, row_weights: tuple[Array, Array]) -> tuple[_Cells, Ar
     first_cells = np.searchsorted(cells.label, np.arange(len(row_weights[0])))
     numbers = []
     for mass, row_weight in zip((cells.positives, cells.negatives), row_weights, strict=True):
-        running = np.cumsum(np.append(0, mass), dtype=float)
+        running = np.cumulative_sum(mass, dtype=float, include_initial=True)
         reached = np.maximum(running[1:] - running[first_cells][cells.label], mass)
         size = np.maximum(row_weight[:, 0][cells.label], TOLERANCE / 2 * reached)
         numbers.append(np.where(mass > 0, np.maximum(mass / size, 1), 0).astype(int))

@@ -95,7 +95,9 @@ def confusion(
     elif isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
         thresholds = thresholds.astype(np.longdouble if is_host_result(x) else np.float64)
-    query = Query(_at_thresholds, certain=certain, figures=_rates, cause="a threshold is NaN")
+    query = Query(
+        _at_thresholds, certain=certain, is_long=True, figures=_rates, cause="a threshold is NaN"
+    )
     return reading.read(query, x, by_label=(_for_each_label(thresholds, task_of(x), per_label),))
 
 

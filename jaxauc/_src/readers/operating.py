@@ -108,7 +108,9 @@ def operating_point(
         figures = _TOP_ROWS if "max_predicted" in limits else _RATES
     else:
         figures = _GOALS[maximize]
-    query = Query(_operating_points, (("goal", maximize),), figures=figures, certain=certain)
+    query = Query(
+        _operating_points, (("goal", maximize),), figures=figures, certain=certain, is_long=True
+    )
     point, doubt = reading.evaluate(query, x, limits)
     crowding.warn_of(doubt, task_of(x))
     if max_predicted is None:

@@ -189,6 +189,8 @@ class Query:
       needs: Which classes a label must have, to have a value.
       certain: Give the reader a tally with no estimate.
       per_cell: The result has an entry for each cell, so the tally must keep its empty cells.
+      is_long: The reader takes seconds to compile. `Source.read` would compile it twice, for
+        divided and for whole bins, so under `jit` it gets the tally of fixed length instead.
       figures: A function from the result to the numbers in it that a `CrowdingWarning` is about,
         such as the rates of a confusion matrix. With None, the result is never in doubt.
       stand_in: A function of the tally to judge in place of the result, as an area for a curve.
@@ -201,6 +203,7 @@ class Query:
     needs: Needs = "nothing"
     certain: bool = False
     per_cell: bool = False
+    is_long: bool = False
     figures: Callable[[Any], Any] | None = jax.tree.leaves
     stand_in: Callable[[Tally], Array] | None = None
     cause: str = ""
@@ -276,7 +279,8 @@ def _evaluate(
     source = opaque(source, jax.tree.leaves(source)[0])
     counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
     split = Split.CERTAIN if query.certain else Split.ESTIMATE
-    can_warn = dispatch.is_on_host(source) and not is_silenced(CrowdingWarning)
+    is_on_host = dispatch.is_on_host(source)
+    can_warn = is_on_host and not is_silenced(CrowdingWarning)
 
     def call(source: Source, tally: Tally, by_label: tuple[Array, ...]) -> Any:
         return query.reader(source, tally, *arguments, *by_label, **dict(query.options))
@@ -291,7 +295,9 @@ def _evaluate(
                 reported = crowding.Reported.of(figures, source, tally)
             return result, tally.totals, reported
 
-        return of_tally(source.tally(split)) if query.per_cell else source.read(split, of_tally)
+        if query.per_cell or (query.is_long and not is_on_host):
+            return of_tally(source.tally(split))
+        return source.read(split, of_tally)
 
     def read_order(order: Exact, labels: np.ndarray) -> Any:
         tally, figures = order.tally(split), query.figures or jax.tree.leaves

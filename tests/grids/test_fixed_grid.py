@@ -1,15 +1,14 @@
 import json
-import pathlib
 
 import jax
 import numpy as np
 import pytest
-from support import S, Y, close, nan_because, same, streamed
+from support import DATA, S, Y, close, nan_because, same, streamed
 
 import jaxauc
 from jaxauc._src.grids.fixed import EvenGrid
 
-CASES = json.loads((pathlib.Path(__file__).parent / "data/tf_reference.json").read_text())["cases"]
+CASES = json.loads((DATA / "tf_reference.json").read_text())["cases"]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

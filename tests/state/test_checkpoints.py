@@ -1,6 +1,5 @@
 import copy
 import gzip
-import pathlib
 import pickle
 import subprocess
 import sys
@@ -14,12 +13,12 @@ import pytest
 from flax import serialization
 from golden import tables
 from jax.sharding import NamedSharding, PartitionSpec
-from support import close, import_nnx, pairwise_auc, same
+from support import DATA, close, import_nnx, pairwise_auc, same
 
 import jaxauc
 from jaxauc import log_loss
 
-STORED = pathlib.Path(__file__).parent / "data" / "v1"
+STORED = DATA / "v1"
 KINDS = {
     "high": lambda: jaxauc.init(resolution="high-v1"),
     "low": lambda: jaxauc.init(resolution="low-v1", num_labels=2),
@@ -192,6 +191,7 @@ def test_a_released_state_of_100_labels_opens_at_its_own_resolution():
         serialization.from_bytes(jaxauc.init(num_labels=100), content)
 
 
+@pytest.mark.slow
 def test_a_released_keras_model_loads(standard_promotion):
     assert jaxauc.keras.AUC
     model = keras.saving.load_model(STORED / "100_labels.keras")

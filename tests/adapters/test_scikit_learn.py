@@ -100,6 +100,7 @@ CALLS = [
 
 
 @pytest.mark.parametrize(("name", "labels", "scores", "options"), CALLS)
+@pytest.mark.slow
 def test_under_jit_and_with_padding(name, labels, scores, options):
     scores, mask = np.float32(scores), np.arange(ROWS) % 5 > 0
     weights = None if options.get("multi_class") == "ovo" else WEIGHTS

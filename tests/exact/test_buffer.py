@@ -125,6 +125,7 @@ def copies_of_a_million(program):
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize(("kind", "size"), [("capacity", 200), ("window", 50)])
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_across_devices(axis_type, kind, size):
     mesh = jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2)
     spec, kept = P(None, ("x", "y")), slice(-size, None)

@@ -1,9 +1,9 @@
-"""Checkpoints of every kind that release 0.3.1 wrote, in format v1, with its rows and bounds."""
+"""What earlier releases computed and stored. Never write those files again: add a migration."""
 
-import pathlib
 import pickle
 import tarfile
 
+import golden
 import jax
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ import pytest
 from flax import serialization
 from golden import tables
 from sklearn import metrics
-from support import close, import_nnx, same
+from support import DATA, close, import_nnx, same
 
 import jaxauc
 
@@ -34,7 +34,7 @@ OPTIONS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("released")
-    with tarfile.open(pathlib.Path(__file__).parent / "data/v1/0.3.1.tar.xz") as archive:
+    with tarfile.open(DATA / "v1/0.3.1.tar.xz") as archive:
         archive.extractall(path, filter="data")
     return path
 
@@ -132,6 +132,7 @@ def test_clu(folder, rows):
     assert merged.compute() == jaxauc.compute(merged.state)
 
 
+@pytest.mark.slow
 def test_keras(folder, rows):
     labels, scores = np.float32(rows["labels"]), rows["scores"]
     metric = jaxauc.keras.AUC(resolution="high-v1")
@@ -146,3 +147,41 @@ def test_keras(folder, rows):
         scores, labels, verbose=0, return_dict=True
     )
     close(values["auc"], metrics.roc_auc_score(labels.ravel(), scores.ravel()), 1e-4)
+
+
+@pytest.mark.parametrize("source", golden.SOURCES)
+def test_results_and_stored_bytes(source):
+    with np.load(DATA / "v1/golden.npz") as file:
+        recorded = dict(file)
+    for name, value in golden.results(source).items():
+        np.testing.assert_allclose(value, recorded[name], rtol=1e-6, err_msg=name)
+
+
+PICKLED = {
+    "settings": "NameWithThresholds",
+    "adapting": "Recipe Keywords",
+    "tally": "Interval",
+    "inputs.options": "Task",
+    "inputs.explanations": "CrowdingWarning NaNWarning",
+    "exact.exact": "Exact",
+    "exact.buffer": "Rows rows",
+    "readers.areas": "Area compute average_precision partial_auc",
+    "readers.bounds": "bounds",
+    "readers.calibration": "Calibration calibration",
+    "readers.curves": "PrCurve RocCurve confusion pr_curve roc_curve",
+    "readers.intervals": "confidence_interval",
+    "readers.operating": "equal_error_rate operating_point precision_at_k",
+    "readers.points": "Confusion OperatingPoint TopRows",
+    "readers.totals": "Totals check totals",
+    "statistics.compare": "Comparison",
+    "statistics.grouped": "grouped_auc",
+    "statistics.jackknife": "jackknife",
+    "statistics.summary": "summary",
+}
+
+
+@pytest.mark.parametrize("module", PICKLED)
+def test_what_pickles_name_stays_where_it_is(module):
+    """These are the classes in states, metrics and results, and the functions for `reader=`."""
+    for name in PICKLED[module].split():
+        assert pickle.loads(f"cjaxauc._src.{module}\n{name}\n.".encode()).__name__ == name

@@ -41,6 +41,7 @@ STARTS = {
 }
 
 
+@pytest.mark.slow
 def test_an_accelerator_gives_the_sums_of_a_cpu():
     labels, scores = rows((150, 2))
     weights = np.float32(np.random.default_rng(0).lognormal(0, 5, 150))
@@ -154,6 +155,7 @@ def test_the_count_of_compilations_finds_one():
 
 @pytest.mark.parametrize("start", [jaxauc.init, lambda: jaxauc.init(capacity=9), log_loss.init])
 @pytest.mark.parametrize("keywords", [{}, {"weights": S, "mask": S > 0.2}])
+@pytest.mark.slow
 def test_checkify_finds_no_bad_index(start, keywords):
     checked = checkify.checkify(jaxauc.update, checkify.index_checks)
     error, state = checked(start(), Y, S, **keywords)

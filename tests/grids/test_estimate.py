@@ -46,6 +46,7 @@ def test_the_curve_and_its_points_agree(name):
     assert (thresholds[1:] <= thresholds[:-1]).all()
 
 
+@pytest.mark.slow
 def test_small_sets_are_exact():
     wrong = 0
     for labels, scores in map(families.small_set, range(200)):
@@ -200,6 +201,7 @@ def test_the_scale_of_the_weights_changes_nothing(scale):
         close(reader(scaled), reader(plain))
 
 
+@pytest.mark.slow
 def test_the_fit_is_the_same_compiled_and_stacked():
     labels, scores, _ = family(0)["two clusters, 59 bins apart"]
     state = streamed(labels, scores)
@@ -248,6 +250,7 @@ def test_a_few_close_scores_are_divided():
     close(jaxauc.compute(streamed([0, 1, 0, 1], [0.1, 0.3701, 0.37, 0.9])), 1)
 
 
+@pytest.mark.slow
 def test_labels_read_in_blocks_give_what_each_gives_alone():
     """Eleven labels make six blocks, of which the last overlaps. Some have nothing to divide."""
     labels, z = binormal(50_000)

@@ -153,6 +153,7 @@ def test_decay_keeps_a_state_of_tiny_weights():
     assert jaxauc.compute(jaxauc.decay(state, 0.5)) == 0.75
 
 
+@pytest.mark.slow
 def test_a_class_that_stops_coming_decays_to_nan():
     def step(state, _):
         state = jaxauc.update(jaxauc.decay(state, 0.5), [0], [0.5])

@@ -54,6 +54,7 @@ def test_logarithms_ask_for_full_accuracy():
 
 
 @pytest.mark.parametrize(("rows", "size"), [(1, 4), (1000, 400), (3_000_000, 4), (1000, 2**21)])
+@pytest.mark.slow
 def test_weights_do_not_drift_without_float64(rows, size):
     rng = np.random.default_rng(0)
     places = rng.integers(4, size=rows, dtype=np.int32)
@@ -127,9 +128,9 @@ def test_no_more_is_sent_than_on_a_gpu():
 
 @pytest.mark.slow
 def test_no_more_is_sent_on_64_devices():
-    code = "import test_tpu; test_tpu.check_traffic(64)"
+    code = "from numerics import test_tpu; test_tpu.check_traffic(64)"
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "64", "JAX_PLATFORMS": "cpu"}
-    folder = os.path.dirname(__file__)
+    folder = os.path.dirname(os.path.dirname(__file__))
     subprocess.run([sys.executable, "-c", code], env=environment, cwd=folder, check=True)
 
 

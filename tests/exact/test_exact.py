@@ -92,7 +92,8 @@ def test_new_lengths_compile_nothing(caplog):
 def test_a_traced_result_that_was_fetched_to_the_host_does_not_drift():
     labels, scores = binormal(1_000_000)
     fetched = jax.device_get(traced(labels, scores, 0.1))
-    close(jaxauc.compute(fetched), metrics.roc_auc_score(labels, scores))
+    # Its masses were summed in float32.
+    close(jaxauc.compute(fetched), metrics.roc_auc_score(labels, scores), 1e-6)
 
 
 def test_confusion_at_one_threshold_builds_no_curve():

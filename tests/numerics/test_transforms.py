@@ -50,6 +50,7 @@ def test_scan_and_vmap(weights):
 
 
 @pytest.mark.parametrize("source", [streamed, jaxauc.exact])
+@pytest.mark.slow
 def test_readers_under_jit(source):
     inside = jax.jit(lambda *rows: read_everything(source(*rows)))(LABELS, SCORES, WEIGHTS)
     agree(inside, read_everything(source(LABELS, SCORES, WEIGHTS)))
@@ -191,6 +192,7 @@ def test_export_with_a_symbolic_batch_size(start, read, weights):
         agree((jaxauc.totals(state), figures), (jaxauc.totals(expected), expected_figures))
 
 
+@pytest.mark.slow
 def test_a_reader_exports():
     state = streamed(LABELS, SCORES)
     exported = jax.export.export(jax.jit(jaxauc.confidence_interval))(state)

@@ -112,6 +112,7 @@ def test_quantile_bins_equal_scikit_learns(source, rows, digits):
 
 
 @pytest.mark.parametrize("source", [streamed, jaxauc.exact])
+@pytest.mark.slow
 def test_quantile_bins_show_what_even_bins_hide(source):
     """The model is six times too high on its lower rows, and too low by as much on the rest."""
     rng = np.random.default_rng(0)
@@ -205,7 +206,7 @@ def test_bad_input(source):
 def test_only_the_label_that_is_out_of_range_is_nan():
     x = jaxauc.exact(np.stack([Y, Y], 1), np.stack([S, 2 * S], 1), num_labels=2)
     with pytest.warns(jaxauc.NaNWarning, match="outside"):
-        close_or_nan(jaxauc.calibration(x).ratio, [0.9, np.nan])
+        close_or_nan(jaxauc.calibration(x).ratio, [np.float64(S).sum() / 2, np.nan])
 
 
 def test_refusals():

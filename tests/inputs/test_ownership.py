@@ -122,6 +122,7 @@ def test_decay():
 @pytest.mark.parametrize(
     "options", [{"num_classes": 2, "from_logits": True}, {"label_weights": [1, 2]}]
 )
+@pytest.mark.slow
 def test_keras(options):
     def counted(labels, scores, weights):
         metric.reset_state()

@@ -122,6 +122,7 @@ def warns(reader, state):
     ("rows", "sigma", "seed"),
     [(200_000, 0, 0), (200_000, 3, 0), (300, 0, 0), (300, 3, 0), *((3000, 3, i) for i in range(4))],
 )
+@pytest.mark.slow
 def test_an_unresolved_result_is_right_or_warns(resolution, rows, sigma, seed):
     weights = np.float32(np.random.default_rng(seed).lognormal(0, sigma, rows))
     for name, (labels, scores) in families.unresolved(seed, rows).items():
@@ -133,6 +134,7 @@ def test_an_unresolved_result_is_right_or_warns(resolution, rows, sigma, seed):
             )
 
 
+@pytest.mark.slow
 def test_chance_errors_of_many_labels_cancel_and_crowding_does_not():
     labels, scores = families.few_positives(50)["cosines"]
     state = streamed(labels, scores, num_labels=50)

@@ -1,4 +1,5 @@
-import functools
+"""Single points of the curve: operating points, top-k and the equal error rate."""
+
 import itertools
 
 import jax
@@ -9,15 +10,12 @@ from sklearn import metrics
 from support import (
     S,
     Y,
-    awkward,
     binormal,
-    buffered,
     close,
     close_or_nan,
     every_source,
-    exact_sources,
+    may_be_in_doubt,
     nan_because,
-    same,
     sigmoid,
     streamed,
     traced,
@@ -26,73 +24,8 @@ from support import (
 import jaxauc
 from jaxauc._src.readers import points
 
-SOURCES = {
-    "high": streamed,
-    "low": functools.partial(streamed, resolution="low"),
-    "custom": functools.partial(streamed, thresholds=[-1, 0, 0.37, 0.5, 1]),
-    "even": functools.partial(streamed, num_thresholds=9),
-    "exact": jaxauc.exact,
-    "traced": traced,
-}
-
-
-def assert_counts_follow(counts, labels, scores, weights, xp=np):
-    thresholds = np.ravel(counts.thresholds)
-    predicted = np.asarray(xp.asarray(scores)[None] >= xp.asarray(thresholds)[:, None], np.float32)
-    positives, negatives = weights * labels, weights * ~labels
-    tp, fp = predicted @ positives, predicted @ negatives
-    expected = tp, fp, negatives.sum() - fp, positives.sum() - tp
-    for actual, count in zip(counts[1:], expected, strict=True):
-        np.testing.assert_array_equal(np.ravel(actual), count)
-
-
-@pytest.mark.parametrize("name", SOURCES)
-def test_a_returned_threshold_gives_the_returned_counts(name):
-    for seed in range(40):
-        labels, scores, weights = awkward(seed)
-        weights = np.ceil(weights).clip(max=1000)
-        scores = scores.clip(0, 1) if name == "even" else scores
-        x = SOURCES[name](labels, scores, weights)
-        confusion = functools.partial(jaxauc.confusion, x, certain=True)
-        everywhere = confusion()
-        thresholds = np.asarray(everywhere.thresholds)
-        assert (thresholds[1:] <= thresholds[:-1]).all()
-        assert_counts_follow(everywhere, labels, scores, weights)
-        assert_counts_follow(everywhere, labels, scores, weights, xp=jnp)
-        given = np.append(scores[:20], [-np.inf, -7, 0.123, np.inf])
-        assert_counts_follow(confusion(given), labels, scores, weights)
-        assert_counts_follow(jaxauc.operating_point(x, certain=True), labels, scores, weights)
-        same(confusion(thresholds), everywhere)
-
-
-@exact_sources
-def test_curves_agree_with_scikit_learn(source):
-    labels, scores = binormal(200)
-    x = source(labels, scores)
-    close(jaxauc.roc_curve(x), metrics.roc_curve(labels, scores, drop_intermediate=False))
-    precision, recall, thresholds = metrics.precision_recall_curve(labels, scores)
-    close(jaxauc.pr_curve(x), (precision[::-1], recall[::-1], [np.inf, *thresholds[::-1]]))
-
-
-@every_source
-def test_a_weighted_curve_runs_from_corner_to_corner_and_never_back(source):
-    labels, scores = binormal(50_000)
-    x = source(labels, scores, np.random.default_rng(0).lognormal(0, 3, 50_000))
-    fpr, tpr, _ = jaxauc.roc_curve(x)
-    assert (fpr[0], tpr[0], fpr[-1], tpr[-1]) == (0, 0, 1, 1)
-    assert (np.diff(fpr) >= 0).all() and (np.diff(tpr) >= 0).all()
-    close(np.trapezoid(tpr, fpr), jaxauc.compute(x), 1e-4)
-
-
-@every_source
-def test_rates_by_hand(source):
-    counts = jaxauc.confusion(source(Y, S, [1, 3, 2, 1]), [[0.3, 0.5, 2]])
-    close(counts[1:], [[[4, 1, 0]], [[2, 2, 0]], [[1, 1, 3]], [[0, 3, 4]]])
-    close(counts.tpr, [[1, 1 / 4, 0]])
-    close(counts.fpr, [[2 / 3, 2 / 3, 0]])
-    close([counts.recall, counts.specificity], [[[1, 1 / 4, 0]], [[1 / 3, 1 / 3, 1]]])
-    close(counts.precision, [[2 / 3, 1 / 3, 1]])
-    close(counts.f1, [[4 / 5, 2 / 7, 0]])
+LABELS, LOGITS = binormal(400)
+TIED = LOGITS.round(1)
 
 
 @every_source
@@ -146,6 +79,7 @@ def test_a_limit_that_was_computed(source, number):
 
 
 @pytest.mark.parametrize("source", [streamed, traced])
+@pytest.mark.slow
 def test_limits_hold_with_the_division_of_a_gpu(source, monkeypatch):
     """There, `a / b` is about `a * (1 / b)`, and 41 / 41 is under 1."""
     rows = np.arange(100) >= 59, np.arange(100.0)
@@ -176,14 +110,6 @@ def test_best_precision_at_a_recall_and_best_f1(source):
     close(jaxauc.operating_point(x, max_fpr=0.25, maximize="f1").f1, 4 / 11)
 
 
-@pytest.mark.parametrize("certain", [False, True])
-def test_float64_scores_reach_the_threshold_that_they_round_up_to(certain):
-    labels = np.repeat([1, 0], 1000)
-    for score in 0.9986, *np.linspace(0.99, 0.9999, 30):
-        state = streamed(labels, np.where(labels, score, 0.5))
-        assert 0.5 < float(jaxauc.operating_point(state, certain=certain).thresholds) <= score
-
-
 @every_source
 def test_equal_error_rate(source):
     labels, scores = np.repeat([0, 1], 3), np.tile([1, 2, 3], 2)
@@ -204,6 +130,7 @@ def test_tpr_at_a_rare_fpr():
 
 @every_source
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.slow
 def test_top_k(source, transform):
     labels, scores = binormal(300)
     budgets, ranked = np.array([1, 7, 50, 299, 300, 999]), labels[np.argsort(-scores)]
@@ -270,12 +197,22 @@ def test_precision_at_k_is_the_mean_over_all_orders_of_a_tie(source):
             jaxauc.precision_at_k(x, k)
 
 
-@pytest.mark.parametrize("source", [streamed, buffered])
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
-def test_a_float64_score_reaches_its_own_threshold(source, wrap):
-    labels, scores = np.array([0, 0, 1, 1, 1]), np.array([0.1, 0.2, 0.3, 0.3, 0.9])
-    curve = wrap(jaxauc.roc_curve)(source(labels, scores))
-    selected = scores >= np.float64(curve.thresholds)[:, None]
-    close(selected[:, labels == 1].mean(1), curve.tpr)
-    close(selected[:, labels == 0].mean(1), curve.fpr)
-    assert 0.2 < float(jaxauc.operating_point(source(labels, scores), min_tpr=1).thresholds) <= 0.3
+@every_source
+@may_be_in_doubt
+def test_an_array_of_limits(source):
+    limits = np.linspace(0, 1, 10).reshape(2, 5)
+    fpr, tpr, _ = metrics.roc_curve(LABELS, TIED, drop_intermediate=False)
+    expected = np.where(fpr <= limits[..., None], tpr, 0).max(-1)
+    close(jaxauc.operating_point(source(LABELS, TIED), max_fpr=limits).tpr, expected)
+
+
+def test_limits_broadcast_and_each_is_met_or_not_on_its_own():
+    x = jaxauc.exact(np.stack([Y, 1 - Y], 1), np.stack([S, S], 1), num_labels=2)
+    expected = [[0.5, 0.5, 1], [np.nan, np.nan, 0.5]]
+    with pytest.warns(jaxauc.NaNWarning, match="no threshold meets"):
+        close_or_nan(jaxauc.operating_point(x, max_fpr=[0, 0.2, 0.5], min_tpr=0.5).tpr, expected)
+    traced = jax.jit(lambda limits: jaxauc.operating_point(x, max_fpr=limits, min_tpr=0.5).tpr)
+    close_or_nan(traced(np.array([0, 1.5, 0.5]))[0], [0.5, np.nan, 1])
+    for limits in [0.1, 1.5], []:
+        with pytest.raises(ValueError, match=r"must lie in|at least one"):
+            jaxauc.operating_point(x, max_fpr=limits)

@@ -63,7 +63,7 @@ def test_det_is_in_normal_deviates():
 def test_calibration_skips_empty_bins():
     ax = jaxauc.plot.calibration(jaxauc.exact(Y, np.log(S / (1 - S))), from_logits=True, num_bins=4)
     assert legend(ax) == ["ECE 0.400", "Calibrated"]
-    close(ax.lines[0].get_data(), [S, Y])
+    close(ax.lines[0].get_data(), np.float32([S, Y]))
 
 
 def test_digits_tell_models_apart_and_from_one():
@@ -84,6 +84,7 @@ def many(num_labels, seed=0):
 
 @pytest.mark.parametrize(("models", "labels"), [(1, 1), (12, 1), (1, 14), (2, 14), (2, 500)])
 @pytest.mark.parametrize("inches", [None, 3, 7])
+@pytest.mark.slow
 def test_the_axes_keep_their_size_and_the_legend_fits(models, labels, inches):
     ax = inches and pyplot.subplots(figsize=(inches, inches), layout="constrained")[1]
     ax = jaxauc.plot.roc({f"model {i}": many(labels, i) for i in range(models)}, ax=ax)

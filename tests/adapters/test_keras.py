@@ -114,6 +114,7 @@ def identity_model(shape, *layers):
     return keras.Sequential([keras.Input(shape), *layers, last])
 
 
+@pytest.mark.slow
 def test_a_mask_hides_padding():
     real = np.arange(64) < [[32], [20], [64], [9]]
     x = np.where(real, LOGITS, 99)[..., None]
@@ -155,6 +156,7 @@ def recall_at_fpr(state):
     return {"recall": jaxauc.operating_point(state, max_fpr=0.1).tpr.mean()}
 
 
+@pytest.mark.slow
 def test_readers_stop_a_fit_early_and_are_saved(tmp_path):
     x, y, small = LOGITS.T, LABELS.T, {"multi_label": True, "capacity": 64}
     partial = functools.partial(jaxauc.partial_auc, max_fpr=0.2)
@@ -199,6 +201,7 @@ def test_a_fixed_grid_has_the_attributes_of_keras(options):
     assert ours.num_thresholds == theirs.num_thresholds
 
 
+@pytest.mark.slow
 def test_two_metrics_have_their_own_paths_in_a_state_tree():
     def compiled():
         model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, name="d")], name="m")

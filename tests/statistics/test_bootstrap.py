@@ -74,6 +74,7 @@ def _by_cluster(labels, scores, key, clusters):
 
 
 @pytest.mark.parametrize("clusters", [None, np.arange(150) % 40])
+@pytest.mark.slow
 def test_jit_and_padding_change_nothing(clusters):
     def reader(x):
         return {

@@ -53,6 +53,7 @@ def assert_as_on_one_device(state, extra, **options):
     ("spec", "options"),
     [(P(("x", "y")), {}), (P(None, "y"), {"thresholds": [0, 1]}), (P("x", "y"), {"num_labels": 8})],
 )
+@pytest.mark.slow
 def test_sharded_jit_never_gathers_the_batch(axis_type, extra, spec, options):
     rows = {"labels": LABELS, "scores": SCORES, **extra}
     rows = jax.device_put(rows, NamedSharding(make_mesh(axis_type), spec))
@@ -65,6 +66,7 @@ def test_sharded_jit_never_gathers_the_batch(axis_type, extra, spec, options):
 
 @axis_types
 @pytest.mark.parametrize("set_mesh", [False, True])
+@pytest.mark.slow
 def test_a_sharded_loop_traces_once(axis_type, set_mesh):
     mesh = make_mesh(axis_type)
     chex.clear_trace_counter()
@@ -128,6 +130,7 @@ def test_shard_map(extra, pattern):
 
 
 @extras
+@pytest.mark.slow
 def test_pmap(extra):
     rows = jax.tree.map(lambda x: x.reshape(4, -1), {"labels": LABELS, "scores": SCORES, **extra})
     stacked = jax.pmap(lambda rows: streamed(**rows))(rows)
@@ -155,6 +158,7 @@ def test_readers_of_a_state_that_varies_by_device():
 
 
 @axis_types
+@pytest.mark.slow
 def test_exact_on_sharded_rows(axis_type):
     mesh = make_mesh(axis_type)
     rows = jax.device_put((LABELS, SCORES, WEIGHTS), NamedSharding(mesh, P("x", "y")))
@@ -211,6 +215,7 @@ def test_an_axis_of_vmap_inside_shard_map(source):
 
 @pytest.mark.parametrize("visible", [False, True])
 @pytest.mark.parametrize(("size", "num_arrays"), [(8192, 2), (8192, 3), (5_000_000, 2)])
+@pytest.mark.slow
 def test_a_longer_sharded_batch_is_not_gathered(visible, size, num_arrays):
     """With `in_shardings`, the trace cannot see that the batch is sharded."""
     sharding = NamedSharding(make_mesh(AxisType.Auto), P(("x", "y")))
@@ -220,6 +225,7 @@ def test_a_longer_sharded_batch_is_not_gathered(visible, size, num_arrays):
 
 
 @extras
+@pytest.mark.slow
 def test_a_state_that_is_sharded_by_label_stays_so(extra):
     mesh, options = make_mesh(), {"num_labels": 8, "resolution": "low"}
     by_label = NamedSharding(mesh, P("y"))
@@ -240,6 +246,7 @@ def test_a_state_that_is_sharded_by_label_stays_so(extra):
 
 
 @extras
+@pytest.mark.slow
 def test_a_small_batch_sends_its_slots_and_not_the_state(extra):
     mesh, options = make_mesh(), {"num_labels": 8}
     rows = {"labels": LABELS, "scores": SCORES, **extra}

@@ -79,6 +79,7 @@ def test_an_invalid_row_loses_nothing():
     ("start", "read"),
     [(jaxauc.init, jaxauc.compute), (jaxauc.log_loss.init, jaxauc.log_loss.compute)],
 )
+@pytest.mark.slow
 def test_a_decayed_state_recovers_from_an_invalid_row(start, read):
     def step(state, _):
         state = jaxauc.update(jaxauc.decay(state, 0.9), Y, S)
