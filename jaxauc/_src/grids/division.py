@@ -3,7 +3,13 @@
 A cell is a bin, a part or a leaf, and the cells that it is divided into are its children. A bin has
 a slot of its own, so its mass is known. Children share slots, so a slot overcounts, as in a
 count-min sketch: it gives only an upper bound on each child. Dividing a cell means sharing its mass
-among its children, within those bounds. docs/grid.md works through an example.
+among its children, within those bounds. docs/grid.md works through an example. A `Split` says how:
+by the best guess (`ESTIMATE`), only where the bounds leave no choice (`CERTAIN`), or in the order
+that gives the highest or the lowest AUC (`BEST` and `WORST`).
+
+A tie is a set of rows with one score. Rows are also counted by one bit of a hash of their score,
+which all rows of a tie share, and a crowd of different scores does not. A label is one binary
+problem, and a score's ordinal is its rank among all float32 values.
 
 Arrays have the shape `(2, labels, cells)`, with the negatives first and the cells ascending. The
 first axis is 1 for what both classes share. During a division there is a last axis of children.
@@ -34,17 +40,20 @@ from jaxauc._src.numerics.indexing import (
 from jaxauc._src.tally import Grid, Split, Tables, Tally
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
-# by more than that, which is half of what a reader warns of.
+# by more than that, which is half of what a `CrowdingWarning` allows.
 _LIGHT = 0.005
 # A cell is a tie if this share of it has one score. At 1, a single stray row would hide a heavy
-# tie. Much lower, a tie would swallow enough of its neighbours to move a rate by 0.01.
+# tie. Much lower, a tie would swallow enough of its neighbours to move a rate by 0.01. For the
+# same reason, children are said to hold a mass if they have room for this share of it.
 _TIE_SHARE = 0.99
 # A cell stays whole if its own rows are under this share of what its children's slots hold. The
 # slots then mostly show the shape of other cells, and dividing by them would add noise.
 _LEAST_OWN_SHARE = 0.1
-# Float32 sums of the same weights, taken in different orders, differ by up to this share.
+# A slot's sum is exact, and is then rounded to float32. Adding up a cell's children rounds a few
+# times more, so two values that should be equal can differ by this share: eight roundings.
 _SUM_ERROR = 2.0**-21
-# Small counts often meet a limit exactly. With this factor they pass it, however they are rounded.
+# Small counts often meet a limit exactly. This factor is well above their rounding and far below
+# one row, so that they pass the limit on every platform.
 _WITH_SLACK = 1 + 16 * _SUM_ERROR
 
 
@@ -58,7 +67,8 @@ class Digit(NamedTuple):
     # The mass by the key up to this digit, modulo the table's length. Parts have two more tables,
     # of another length, for the rows with a hash bit of 0 and of 1.
     tables: tuple[Array, ...]
-    most_misfit: float = np.inf  # A cell is a tie only if its misfit in `_best_fit` is under this.
+    # A cell is a tie only if its misfit in `_best_fit` is under this. Only format v1 sets it.
+    most_misfit: float = np.inf
 
     @property
     def has_hash_bits(self) -> bool:
@@ -74,20 +84,20 @@ class Digit(NamedTuple):
     def slots(self, prefix: Array) -> tuple[list[Array], list[Array]]:
         """For each table, the slots of the cells with these prefixes, and the mass in them."""
         slots = [prefix[0].view(np.uint32) % table.shape[-1] for table in self.tables[:2]]
-        slots += slots[1:]
+        slots += slots[1:]  # The tables of the two hash bits have the same slots.
         return slots, list(map(look_up, self.tables, slots))
 
 
 class Cells(NamedTuple):
-    """Bins, parts or leaves. `Tally` explains the last four fields."""
+    """Bins, parts or leaves."""
 
     prefix: Array  # The leading digits that a cell's keys share.
     lowest: Array  # The ordinal of its lowest score.
     size: Array  # How many floats it spans, or 0 if it is not in use.
-    mass: Array
-    above: Array
-    imbalance: Array
-    order_bias: Array
+    mass: Array  # The weight of each class's rows.
+    above: Array  # The same in all higher cells.
+    imbalance: Array  # The mass with a hash bit of 0, less that with 1, over their sum.
+    order_bias: Array  # Twice the chance that a positive here is above a negative here, less 1.
 
     @classmethod
     def adjoining(
@@ -131,7 +141,10 @@ class DividedGrid(Grid):
         """The digits by which a bin is divided, and then its children."""
 
     def may_be_ties(self, by_hash_bit: list[Array], is_divided: Array) -> Array:
-        """Whether all the rows of some bins could have one score, as far as their hash bits say."""
+        """Whether all the rows of some bins could have one score, as far as their hash bits say.
+
+        Format v1 has no hash bits, and goes by whether the estimate divided the bin.
+        """
         return (by_hash_bit[0] == 0) | (by_hash_bit[1] == 0)
 
     def tally(self, tables: Tables, split: Split) -> Tally:
@@ -149,7 +162,7 @@ class DividedGrid(Grid):
         self, tables: Tables, split: Split, reader: Callable[[Tally], Result]
     ) -> Result:
         def of(cells: Cells) -> Result:
-            # With no estimate, a user's threshold moves to the edge of a cell, even an empty one.
+            # With `CERTAIN`, a user's threshold moves to the edge of a cell, even an empty one.
             can_shrink = namespace(cells.mass) is np and split is not Split.CERTAIN
             return reader(
                 self._as_tally(cells.without_empty() if can_shrink else cells, tables, split)
@@ -200,8 +213,8 @@ def _highest_priority(cells: Cells, totals: Array, number: int) -> Array:
     """The indices of the cells whose inner order matters most. A single float has none.
 
     With p and n a cell's shares of the two classes, the terms are what that order can add to the
-    ROC AUC, to the average precision, and to the square of a rate. Rates are read to one digit less
-    than areas, so their squares count 1 / 100.
+    ROC AUC, to the average precision, and to the square of the TPR or the FPR. A rate may be ten
+    times as far off as an area, so those squares count 1 / 100.
     """
     (n, p), reached = ratio(cells.mass, totals), cells.above + cells.mass
     priority = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
@@ -232,7 +245,8 @@ def _divide(
         uneven = _unevenness(parent, below, beyond)
         is_divided = is_shared & (is_tie | _is_clearer(parent.mass, upper_bound, uneven, totals))
     elif split is Split.CERTAIN:
-        # If the bounds add up to the parent's mass, each child must hold exactly its bound.
+        # If the bounds add up to the parent's mass, each child must hold exactly its bound. The
+        # allowance for rounding stays under one row, however large the mass.
         excess = xp.abs(_total(upper_bound) - parent.mass)
         adds_up = excess <= (_SUM_ERROR * parent.mass).clip(max=0.5)
         mass, is_divided = upper_bound, adds_up[:1] & adds_up[1:]
@@ -262,9 +276,9 @@ def _estimate(
     """The children's likely masses, whether any were found, and whether the parent is a tie.
 
     If all the parent's rows seem to have one score, they go to the one child whose slots are large
-    enough to hold them. If several children could, the parent stays whole: put in too low a child,
-    the whole tie would fall below a threshold that it reaches. Otherwise the children share the
-    mass by how far their bounds stand above the background of other rows.
+    enough to hold them. If several fit equally well, the parent stays whole: put in too low a
+    child, the whole tie would fall below a threshold that it reaches. Otherwise the children share
+    the mass by how far their bounds stand above the background of other rows.
     """
     xp, likely = namespace(upper_bound), upper_bound
     first, last, misfit = _best_fit(parent.mass, room, is_leaf=not digit.later_bits)
@@ -387,7 +401,8 @@ def _best_fit(mass: Array, room: Array, *, is_leaf: bool) -> tuple[Array, Array,
     """
     xp = namespace(mass)
     spare, fits = ratio(xp.abs(room - mass), xp.maximum(room, mass)), room >= _TIE_SHARE * mass
-    # A class that the cell lacks counts for so little that it only decides between equal fits.
+    # A class that the cell lacks counts for so little that it only decides between equal fits
+    # of parts. For leaves, any misfit within the roundings of both classes is a perfect fit.
     misfit = _both(xp.where(mass > 0, spare, _SUM_ERROR * spare))
     misfit = (misfit > 4 * _SUM_ERROR).astype(np.float32) if is_leaf else misfit
     misfit = xp.where(fits[:1] & fits[1:], misfit, np.inf)

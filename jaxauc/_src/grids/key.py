@@ -24,7 +24,7 @@ type Runs = tuple[float, ...]
 
 @dataclasses.dataclass(frozen=True)
 class MonotoneKey(abc.ABC):
-    """What the keys of both stored formats share: the edges of their bins, and their inverse."""
+    """What `Key` and the older `v1.KeyV1` share: the edges of their bins, and their inverse."""
 
     low_bits: int  # How many bits of a key come after its bin.
 
@@ -64,7 +64,9 @@ class Key(MonotoneKey):
     of_score_less_one: tuple[Runs, ...]
 
     def __call__(self, number: Array) -> Array:
-        # Just past each of these the key jumps by a whole bin, which leaves it a bin alone.
+        # Every run spans whole bins, so the end of each, such as 0 or 1/2, is the lowest score of a
+        # bin. Just past these three the key jumps by a bin, which leaves them alone there. Nothing
+        # lies past +inf, and the float after 1 is already an octave into its run.
         steps = sum((number > alone).astype(np.int32) for alone in (-INFINITY, 0, HALF))
         near_one = self._keys_up_to(ordinal(from_ordinal(number) - 1), self.of_score_less_one)
         return (steps << self.low_bits) + self._keys_up_to(number, self.of_score) + near_one

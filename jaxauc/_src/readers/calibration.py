@@ -20,6 +20,7 @@ from jaxauc._src.readers.points import SortedTally, sort_cells, with_ties_found
 from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
 from jaxauc._src.tally import Source, Tally
 
+# Each bin takes memory for every label, and a curve has no use for more points than this.
 MAX_BINS = 2**16
 # A cell's rows are taken to lie at its middle, which is biased for bfloat16 scores: each lies at
 # the bottom of its cell. So the exact scores of the heaviest ties are looked up. Bfloat16 has this
@@ -59,8 +60,8 @@ def calibration(
 
     Rows are put in bins by their probability. In a calibrated model, each bin's mean probability is
     the share of it that is positive. The result is exact for a buffer and for `exact`. The default
-    grid estimates where its rows lie. A fixed grid spreads them evenly between its thresholds,
-    within [0, 1], and so is only as fine as those.
+    grid estimates where its rows lie. A fixed grid is only as fine as its thresholds, and takes a
+    bin that reaches past [0, 1] to end there.
 
     Args:
       x: A state, a buffer or the result of `exact`.
@@ -130,8 +131,9 @@ def _calibration(
     weight = in_bins(cells.positives.astype(dtype) + cells.negatives.astype(dtype))
     share, hits, expected = ratio(weight, total), in_bins(p), in_bins((p + n) * chance)
     # Of a cell that an edge cuts, the upper piece lies above the mean and the lower piece below.
-    lift = take((p + n) * (high - low), index) * passed * (1 - passed) / 2
-    expected -= xp.diff(xp.pad(lift[:, ::-1], [(0, 0), (1, 1)]))
+    # If a share q is above the edge, its mean is higher by (1 - q) / 2 of the cell's width.
+    shift = take((p + n) * (high - low), index) * passed * (1 - passed) / 2
+    expected -= xp.diff(xp.pad(shift[:, ::-1], [(0, 0), (1, 1)]))
     gaps = xp.abs(expected - hits)
 
     defined = ~outside & (total > 0)
@@ -188,6 +190,7 @@ def _quantile_edges(source: Source, cells: SortedTally, num_bins: int) -> tuple[
     for weights in mass, *source.row_weights():
         weights = xp.atleast_2d(xp.asarray(weights, dtype))
         row = xp.minimum(row, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
+    # A nearly weightless row must not make the number of ranks overflow.
     row = xp.maximum(row, total * 2.0**-40)
     steps, last = np.arange(num_bins - 1, 0, -1, dtype=dtype)[None], ratio(total, row) - 1
     # The half keeps a whole quotient from falling just short, as it can in a float's division.

@@ -2,7 +2,8 @@
 
 The counts do not give the order of the rows inside a cell, but they allow a best order (positives
 on top) and a worst one. The rule is to run the reader on both, and to warn if either result is more
-than `TOLERANCE` from the reported one. That larger distance is called the label's margin.
+than `TOLERANCE` from the reported one. That larger distance is called the label's margin. For
+a mean over labels, the margins are combined as independent errors. docs/grid.md explains the terms.
 
 All of this runs on the host, in NumPy, because nothing can warn under `jit`.
 """
@@ -43,7 +44,7 @@ class Doubt(NamedTuple):
     """What a `CrowdingWarning` says.
 
     Attributes:
-      margin: The most that any returned figure could be off.
+      margin: The largest margin of any returned figure.
       labels: For each label of each slice, whether it is one of those concerned.
     """
 
@@ -144,7 +145,10 @@ def find_doubt(
             )
         else:
             best = worst = _pieces(_bins_of(counts, labels, ties), row_weights)
-        orders = _in_order(best, len(labels), on_top=0), _in_order(worst, len(labels), on_top=1)
+        orders = (
+            _in_order(best, len(labels), is_best=True),
+            _in_order(worst, len(labels), is_best=False),
+        )
         gaps = [jax.tree.map(_distance, figures, read(order, labels)) for order in orders]
         return np.max(jax.tree.leaves(gaps), 0)
 
@@ -214,7 +218,7 @@ def _pieces(cells: _Cells, row_weights: tuple[Array, Array]) -> tuple[_Cells, Ar
 
     An exact result treats each of its entries as a tie, which no threshold can cut, so the rows of
     a class in a cell are written as several entries. Each is at least one row. Beyond that, it is
-    too small to move a rate, or the precision of the rows down to it, by half of `TOLERANCE`.
+    too small to move a rate, or the precision of the rows down to it, by `TOLERANCE`.
     """
     first_cells = np.searchsorted(cells.label, np.arange(len(row_weights[0])))
     numbers = []
@@ -226,13 +230,13 @@ def _pieces(cells: _Cells, row_weights: tuple[Array, Array]) -> tuple[_Cells, Ar
     return cells, np.stack(numbers)
 
 
-def _in_order(pieces: tuple[_Cells, Array], num_labels: int, on_top: int) -> Exact:
-    """An exact result with the positives (0) or negatives (1) at each cell's highest score.
+def _in_order(pieces: tuple[_Cells, Array], num_labels: int, is_best: bool) -> Exact:
+    """An exact result with one class at each cell's highest score: if `is_best`, the positives.
 
     The other class is at the cell's lowest score. The pieces of a class are one float64 step apart,
     which orders them without passing any other float32. A tie stays whole.
     """
-    cells, numbers = pieces
+    (cells, numbers), on_top = pieces, 0 if is_best else 1  # `numbers` has the positives first.
     is_tie = cells.lowest == cells.highest
     # The last axis of these has the top and then the bottom of each cell.
     counts = np.stack([np.where(is_tie, 1, numbers[on_top]), numbers[1 - on_top] * ~is_tie], 1)

@@ -1,6 +1,7 @@
 """Points of a curve: a tally's cells in order, and the confusion matrix at thresholds among them.
 
-A row is predicted positive if `score >= threshold`.
+A row is predicted positive if `score >= threshold`. A cell is a range of scores, as `tally.Tally`
+explains, and `grids.division` explains hash bits and leaves.
 """
 
 import dataclasses
@@ -64,7 +65,7 @@ class SortedTally(Tally):
 def sort_cells(source: Source, tally: Tally) -> SortedTally:
     """The tally in order. Estimated masses are rounded if the counts were whole numbers."""
     fields = tally.positives, tally.negatives, tally.lowest, tally.highest
-    if tally.above is None:
+    if tally.above is None:  # Fixed grids, buffers and exact results are in order already.
         if source.binned or not source.rounds_scores:
             return SortedTally(*fields, thresholds=tally.lowest)
         # A buffer's cells can repeat a score, and the first of each run stands for its rows.
@@ -239,7 +240,7 @@ class Confusion(NamedTuple):
 
 
 class TopRows(Confusion):
-    """A `Confusion` from `operating_point(max_predicted=...)`. No rows have no precision."""
+    """A `Confusion` from `operating_point(max_predicted=...)`. Its precision can be NaN."""
 
     __slots__ = ()
 
@@ -250,7 +251,7 @@ class TopRows(Confusion):
 
 
 class OperatingPoint(TopRows):
-    """The same under other limits, where the NaN is explained only if the precision is read.
+    """The same from any other `operating_point`. It warns of that NaN when the precision is read.
 
     A TPR of 0 at some FPR is a good answer in itself, so `operating_point` does not warn of it.
     """
@@ -270,7 +271,8 @@ class OperatingPoint(TopRows):
 def running_counts(cells: SortedTally) -> Confusion:
     """For each i from 0 to the number of cells, the counts if the first i are predicted positive.
 
-    The rest is summed from the bottom, since a difference of large totals would lose a small count.
+    So each count has one entry more than `thresholds`. The rest is summed from the bottom, since a
+    difference of large totals would lose a small count.
     """
     xp, counts = namespace(cells.positives), []
     for mass in cells.positives, cells.negatives:

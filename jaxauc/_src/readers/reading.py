@@ -3,6 +3,7 @@
 A reader is a function of a source, its tally and any arrays. It gives a tree of arrays, each with
 the labels first. The wrapper does the rest: it runs the reader in NumPy or under `jit`, a few
 labels at a time; puts NaN where a label has no value; averages the labels; and gives the warnings.
+`tally.py` defines a source and a tally.
 """
 
 import dataclasses
@@ -129,12 +130,8 @@ def over_labels(
     A label that lacks the rows that the reader `needs` is NaN, and is left out of a mean. A label
     with an invalid row is NaN, and makes the mean NaN too.
     """
-    xp, defined, sound, positives = (
-        namespace(values),
-        totals.has_value(needs),
-        totals.is_sound(),
-        totals.positives,
-    )
+    xp, sound, positives = namespace(values), totals.is_sound(), totals.positives
+    defined = totals.has_value(needs)  # It is False for a label that is not sound.
     if average is None or task.kind == "binary":
         has_value = defined.reshape(-1, *(1,) * (values.ndim - 1))
         return task.unwrap(xp.where(has_value, values, np.nan))
@@ -215,6 +212,7 @@ def read(query: Query, x: Readable, *arguments: Any, by_label: tuple[Array, ...]
     task = task_of(x)
     # A micro average has pooled the labels, so its doubt is by slice.
     crowding.warn_of(doubt, task._replace(size=1) if query.average == "micro" else task)
+    # A reader that needs nothing, such as a curve, still has NaN rates if a class is missing.
     warn_of_nan(
         x,
         result,

@@ -251,7 +251,7 @@ class LossSpec:
 
         # With no slices a label has only a few slots, and a sum for each is quicker than a scatter.
         in_slot = {
-            layout.slot_of_bin(side, number): batch.valid() & in_class & in_bin
+            layout.sum_of_bin(side, number): batch.valid() & in_class & in_bin
             for side, in_class in enumerate([~batch.positive, batch.positive])
             for number, in_bin in enumerate([~is_infinite, is_infinite])
         }
@@ -259,7 +259,7 @@ class LossSpec:
             sums |= {slot: add_up(jnp.where(rows, amounts, 0)) for slot, rows in in_slot.items()}
             in_slot = {}
         in_slot |= {
-            layout.slot_of_cause(cause): rows for cause, rows in batch.first_faults().items()
+            layout.sum_of_cause(cause): rows for cause, rows in batch.first_faults().items()
         }
         sums |= dict(zip(in_slot, _count_each([*in_slot.values()]), strict=True))
         zeros = jnp.zeros(layout.shape, jnp.float32)

@@ -29,12 +29,13 @@ from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.backends import Array, namespace, widest_float
 from jaxauc._src.numerics.limbs import Limbs
 
-# Every state has slots for these causes. A further cause needs a layout under a new name.
+# Every state has slots for the first eight causes, up to `DECAY_FACTOR`. A further cause needs a
+# layout under a new name.
 _STORED_CAUSES = tuple(Cause(value) for value in range(8))
 
 
 class SideSum(NamedTuple):
-    """A slot that holds a sum for the whole label, and is not a bin of a table.
+    """A slot to which a batch adds one sum for each label, and not each row on its own.
 
     Attributes:
       side: 0 if it is among the negatives' slots, and 1 if among the positives'.
@@ -179,11 +180,11 @@ class Layout:
             for start, number in zip(self._table_starts[:-1], bins, strict=True)
         )
 
-    def slot_of_bin(self, side: int, number: int) -> SideSum:
+    def sum_of_bin(self, side: int, number: int) -> SideSum:
         """A bin of the first table, for a batch that is summed and not scattered."""
         return SideSum(side, self._table_starts[0] + number)
 
-    def slot_of_cause(self, cause: Cause) -> SideSum:
+    def sum_of_cause(self, cause: Cause) -> SideSum:
         return SideSum(0, self.cause_slot(cause))
 
     def places_of(self, sums: Sequence[SideSum]) -> np.ndarray:

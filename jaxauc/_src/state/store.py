@@ -5,9 +5,10 @@ entries, as in the double-float arithmetic of `numerics.limbs`: one holds the ro
 other what the rounding lost.
 
 The quickest way to count rows is to scatter ones straight into an array, which is exact only while
-its entries stay under 2**24. So the front limb is always the small one. While a label's total is
-under `ROOM`, it holds the rounded sums, and the back limb the remainders. From then on they change
-places. A carry moves what the front limb has gathered into the rounded sums, to make room again.
+its entries stay under 2**24. So the front limb is kept under that. While a label's total is under
+`ROOM`, the front limb holds the rounded sums, and the back limb the remainders. A carry rounds each
+slot's sum again, and once the total has passed `ROOM` it puts them the other way round. From then
+on, each carry moves what the front limb has gathered into the back limb, to make room again.
 """
 
 import functools
@@ -26,8 +27,8 @@ from jaxauc._src.numerics.histogram import Entries, histogram, scatter_add
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state.layout import Layout, SideSum
 
-# A remainder is at most 2**23. At most twice this many rows join it before the next carry, so the
-# front limb stays within 2**24.
+# Sums up to 2**48 leave a remainder of at most 2**23. Since the last carry, a slot's front limb has
+# gained at most 2 * ROOM rows, as its total's may have started at -ROOM. That makes 2**24 in all.
 ROOM = 2**22
 # `add_sparse` numbers its entries in a float32, which counts exactly to twice this.
 _MOST_VISITS = 2**23
@@ -105,7 +106,7 @@ def _sum_of_rows(values: jax.Array) -> jax.Array:
 
 
 def add_batch(store: Limbs, counts: BatchCounts, axis_name: Hashable | None) -> Limbs:
-    """Adds a batch in the quickest of these ways, which all give the same sums.
+    """Adds a batch in the quickest of these ways, which differ only in how they round weights.
 
     - `add_in_place`, for rows with no weights on a CPU.
     - `add_sparse`, for a batch that is far smaller than the state.
@@ -216,14 +217,16 @@ def add_sparse(store: Limbs, counts: BatchCounts) -> Limbs:
     new_front, new_back = _swap_unless(is_small, limbs.add((old_front, old_back), gain))
     # Once a label's total is large, `front` in the total's slot counts the rows added since the
     # last carry, and `add_in_place` reads it to decide when to carry. This function does not carry,
-    # so it must keep adding to that count.
+    # so it must keep adding to that count. No result reads the total, so it need not be exact.
     awaits_carry = ~is_small & (places == totals)
     front = _put(front, places, jnp.where(awaits_carry, old_front + gain[0], new_front))
     back = _put(back, places, jnp.where(awaits_carry, old_back, new_back))
     return front.reshape(shape), back.reshape(shape)
 
 
-def _group_duplicates(scratch: jax.Array, places: jax.Array, *, after: jax.Array) -> Limbs:
+def _group_duplicates(
+    scratch: jax.Array, places: jax.Array, *, after: jax.Array
+) -> tuple[jax.Array, ...]:
     """Groups equal places without sorting, and returns the overwritten scratch and the groups.
 
     Each entry writes its own index to its place. One write wins, and all read it back as their
