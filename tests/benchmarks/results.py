@@ -1,7 +1,6 @@
 """The sections on readers and exact results."""
 
 import functools
-import importlib
 import tracemalloc
 
 import jax
@@ -134,8 +133,7 @@ def exact_streams():
         name = f"`capacity`, batches of {length:,}"
         versus(name, size, buffer_pass(batches, capacity=size), torch_passes(batches))
     for size, length in (1000, 100), (20_000, 512), (1_000_000, 8192):
-        name, batch = f"`window`, {length:,} rows and a result", rows(length)
-        versus(name, size, window_step(batch, size), torch_window(batch, size))
+        versus(f"`window`, {length:,} rows and a result", size, window_step(rows(length), size), {})
 
 
 def buffer_pass(batches, **options):
@@ -151,37 +149,25 @@ def buffer_pass(batches, **options):
 
 
 def torch_passes(batches):
-    classes = {}
-    for package, module in ("torchmetrics", "classification"), ("torcheval", "metrics"):
-        if installed(package):
-            classes[package] = importlib.import_module(f"{package}.{module}").BinaryAUROC
-    batches = [to_torch(scores, labels) for labels, scores in batches] if classes else []
+    if not installed("torchmetrics"):
+        return {}
+    from torchmetrics.classification import BinaryAUROC
 
-    def run(package):
-        unchecked = {"validate_args": False} if package == "torchmetrics" else {}
-        metric = classes[package](**unchecked).to(batches[0][0].device)
+    batches = [to_torch(scores, labels) for labels, scores in batches]
+
+    def run():
+        metric = BinaryAUROC(validate_args=False).to(batches[0][0].device)
         for batch in batches:
             metric.update(*batch)
         return float(metric.compute())
 
-    return {package: functools.partial(run, package) for package in classes}
+    return {"torchmetrics": run}
 
 
 def window_step(batch, size):
     full = jaxauc.update(jaxauc.init(window=size), *rows(size))
     step = stepping(jaxauc.update, full, batch)
     return lambda: jaxauc.compute(step())
-
-
-def torch_window(batch, size):
-    if not installed("torcheval"):
-        return {}
-    from torcheval.metrics import WindowedBinaryAUROC
-
-    batch = to_torch(*batch[::-1])
-    metric = WindowedBinaryAUROC(max_num_samples=size, device=batch[0].device)
-    metric.update(*to_torch(*rows(size)[::-1]))
-    return {"torcheval": lambda: float(metric.update(*batch).compute())}
 
 
 def two_arrays():

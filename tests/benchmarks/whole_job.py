@@ -100,29 +100,6 @@ def with_torchmetrics(num_labels):
     return job
 
 
-def with_torcheval(num_labels):
-    import torch
-    from torcheval import metrics
-
-    def job(batches):
-        areas = metrics.BinaryAUROC(num_tasks=num_labels), metrics.BinaryAUPRC(num_tasks=num_labels)
-        recall = metrics.BinaryRecallAtFixedPrecision(min_precision=MIN_PRECISION)
-        if num_labels > 1:
-            recall = metrics.MultilabelRecallAtFixedPrecision(
-                num_labels=num_labels, min_precision=MIN_PRECISION
-            )
-        for metric in *areas, recall:
-            metric.to(torch_device())
-        for batch in batches:
-            labels, scores = to_torch(*batch)
-            recall.update(scores, labels)
-            for area in areas:
-                area.update(scores.t(), labels.t())
-        return *(area.compute().cpu() for area in areas), torch.as_tensor(recall.compute()[0]).cpu()
-
-    return job
-
-
 def with_keras(num_labels):
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
@@ -142,7 +119,6 @@ def with_keras(num_labels):
 CONTENDERS = {
     "scikit-learn": ("sklearn", with_sklearn),
     "torchmetrics": ("torchmetrics", with_torchmetrics),
-    "torcheval": ("torcheval", with_torcheval),
     "Keras": ("keras", with_keras),
     "jaxauc": ("jaxauc", with_jaxauc),
 }

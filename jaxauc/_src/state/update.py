@@ -39,11 +39,8 @@ from jaxauc._src.state.state import State, repack, unpack
 
 # Adding this many scores takes several times as long as a call from Python does.
 HOST_CHUNK = 2**16
-# The scratch arrays for this many scores take about 1.5 MB, and so stay in a CPU's cache.
-LOOP_CHUNK = 2**16
-# `jit(in_shardings=...)` can shard an axis without the trace seeing it, and a slice of that axis
-# would gather it. So a chunk takes a piece from each of this many blocks of the axis.
-_BLOCKS = 16
+# The scratch arrays for this many scores take about 6 MB, and so stay in a CPU's last-level cache.
+LOOP_CHUNK = 2**18
 
 
 def update[Stream: (State, Buffer)](
@@ -92,11 +89,9 @@ def update[Stream: (State, Buffer)](
     # The state is checked first, so that arguments in the wrong order are named as such.
     spec = buffers.unpack(state)[0] if isinstance(state, Buffer) else unpack(state).spec
     inputs = inputs_of(labels, scores, weights, mask, slices)
-    # This refuses a wrong shape or too many rows before anything is copied.
-    aligned = rules.align(spec.task, inputs)
+    rules.check_rows(inputs.scores.size // spec.task.size)  # This comes before any copy.
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
-        aligned = rules.align(spec.task, inputs)
     add: Callable[..., Any]
     if isinstance(spec, BufferSpec):
         add, sharding, least = buffers.append_batch, buffers.sharding_of, 0
@@ -106,10 +101,11 @@ def update[Stream: (State, Buffer)](
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
 
     is_eager = axis_name is None and not is_traced((state, inputs))
-    if is_eager and aligned.scores.dtype == np.float64 and _ranks_every_score(spec):
-        _warn_if_saturated(spec.task, to_host(aligned))
+    if is_eager and inputs.scores.dtype == np.float64 and _ranks_every_score(spec):
+        _warn_if_saturated(spec.task, rules.align(spec.task, to_host(inputs)))
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
     if is_eager and is_on_host(inputs) and not is_staging():
+        aligned = rules.align(spec.task, inputs)
         state = state if donate else _copy(snapshot(state))
         for chunk in _host_chunks(aligned, max(HOST_CHUNK, least)):
             state = compiled_once(add, sharding, donate=True)(state, chunk)
@@ -163,7 +159,8 @@ def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = Non
         return spec.add(store, batch.with_hard_labels(), axis_name)
 
     size = max(LOOP_CHUNK, _least_chunk(spec, aligned))
-    is_long = is_static(aligned.scores.size) and aligned.scores.size > 2 * size
+    # A loop has its own cost, which pays only once the whole batch would overflow that cache.
+    is_long = is_static(aligned.scores.size) and aligned.scores.size > 4 * size
     if is_long and aligned.scores.size > sums.task.size and not collectives.is_on_a_mesh(aligned):
         in_chunks = functools.partial(_in_a_loop, add, size=size)
         return repack(
@@ -211,7 +208,9 @@ def _in_a_loop[Carry](
     batch = _with_fewest_axes(batch)
     shape = batch.scores.shape
     axis = int(np.argmax(shape[:-1]))
-    blocks = math.gcd(shape[axis], _BLOCKS)
+    # `jit(in_shardings=...)` can shard an axis without the trace seeing it, and a slice of that
+    # axis would gather it. So a chunk takes a piece from each block that a device could hold.
+    blocks = math.gcd(shape[axis], jax.device_count())
     per_block = shape[axis] // blocks
     length = max(size * per_block // batch.scores.size, 1)
 
@@ -221,18 +220,20 @@ def _in_a_loop[Carry](
 
         def cut(x: jax.Array) -> jax.Array:
             if x.shape[axis] == 1:
-                return jnp.expand_dims(x, axis)
+                return x
             x = x.reshape(*x.shape[:axis], blocks, per_block, *x.shape[axis + 1 :])
-            return lax.dynamic_slice_in_dim(
-                x, start, length, axis + 1, allow_negative_indices=False
-            )
+            x = lax.dynamic_slice_in_dim(x, start, length, axis + 1, allow_negative_indices=False)
+            return lax.collapse(x, axis, axis + 2)
 
         chunk = jax.tree.map(cut, batch)
-        along = [length if i == axis + 1 else 1 for i in range(len(shape) + 1)]
-        is_new = lax.broadcasted_iota(start.dtype, along, axis + 1) >= turn * length - start
-        mask = True if chunk.mask is None else chunk.mask
-        mask = jnp.where(is_new, mask, jnp.zeros_like(mask))
-        return step(carry, chunk._replace(mask=mask))
+        if per_block % length:
+            along = [-1 if i == axis else 1 for i in range(len(shape))]
+            is_new = jnp.tile(lax.iota(start.dtype, length) >= turn * length - start, blocks)
+            mask = True if chunk.mask is None else chunk.mask
+            chunk = chunk._replace(
+                mask=jnp.where(is_new.reshape(along), mask, jnp.zeros_like(mask))
+            )
+        return step(carry, chunk)
 
     return lax.fori_loop(0, math.ceil(per_block / length), visit, carry)
 
