@@ -47,11 +47,11 @@ def like_for_like():
     firsts = [{x: in_new_process(__file__, x) for x in ("ours", "Keras")} for _ in range(5)]
     medians = {name: statistics.median(run[name] for run in firsts) for name in firsts[0]}
     report("The first epoch of `fit`, two metrics, compiling", "200 steps", medians)
-    for size, every in (1, 1), (1, 200), (64, 200):
+    for size, every, steps in (1, 1, 1000), (1, 200, 1000), (64, 1, 200), (64, 200, 1000):
         options = {"multi_label": True, "num_labels": size} if size > 1 else {}
         metrics = jaxauc.keras.AUC(read_every=every, **options), keras.metrics.AUC(**options)
-        step, peer = (epoch_of([metric], size, 1000) for metric in metrics)
-        work = f"A later epoch of 1,000 steps, `read_every={every}`"
+        step, peer = (epoch_of([metric], size, steps) for metric in metrics)
+        work = f"A later epoch of {steps:,} steps, `read_every={every}`"
         compared(work, f"{size} label{'s' * (size > 1)}", step, {"Keras": peer})
 
     small, middling, large = rows(256), rows(8192), rows(1_000_000)

@@ -50,6 +50,7 @@ SECTIONS = (
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jaxauc.CrowdingWarning)
+    warnings.simplefilter("ignore", jaxauc.NaNWarning)
     if not sys.argv[1:]:
         device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
         print(f"{device}, Python {platform.python_version()}, JAX {jax.__version__}")

@@ -37,6 +37,8 @@ def batches_of(num_rows, num_labels):
 def with_jaxauc(num_labels):
     import jaxauc
 
+    # The peers give a recall of 0 where the precision is out of reach, and jaxauc gives NaN.
+    warnings.simplefilter("ignore", jaxauc.NaNWarning)
     warnings.simplefilter("ignore", jaxauc.CrowdingWarning)
 
     def job(batches):
@@ -44,7 +46,7 @@ def with_jaxauc(num_labels):
         for labels, scores in batches:
             state = jaxauc.update(state, labels, scores, donate=True)
         point = jaxauc.operating_point(state, min_precision=MIN_PRECISION)
-        return jaxauc.compute(state), jaxauc.average_precision(state), point.recall
+        return jaxauc.compute(state), jaxauc.average_precision(state), np.nan_to_num(point.recall)
 
     return job
 

@@ -159,3 +159,11 @@ def test_a_few_strays_above_a_heavy_tie_warn_when_they_decide_the_top_k():
     assert (scores == scores.max()).sum() > 100
     with pytest.warns(jaxauc.CrowdingWarning):
         jaxauc.operating_point(streamed(labels, scores), max_predicted=100)
+
+
+def test_a_threshold_on_the_score_of_a_lone_row_is_in_no_doubt():
+    labels, z = binormal(2000, prevalence=0.05)
+    scores = np.float32(sigmoid(z - 3))
+    top = np.sort(scores)[::-1][[4, 9, 19]]
+    counts = jaxauc.confusion(streamed(labels, scores), top)
+    close(counts.tp + counts.fp, [5, 10, 20], 0)

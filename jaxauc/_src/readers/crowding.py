@@ -10,9 +10,10 @@ All of this runs on the host, in NumPy, because nothing can warn under `jit`.
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -98,21 +99,39 @@ class Reported(NamedTuple):
     ties: np.ndarray
     row_weights: tuple[Array, Array]
 
-    @classmethod
-    def of(cls, figures: Any, counts: Counts, estimate: Tally) -> Self:
-        grid: Any = counts.spec.grid
-        mass, row_weights = estimate.positives + estimate.negatives, counts.row_weights()
-        label, cell = np.nonzero((mass >= _LEAST_TIED_ROWS * np.maximum(*row_weights)) & (mass > 0))
-        low, high = (ordinal(end[label, cell]) for end in (estimate.lowest, estimate.highest))
+
+def report(
+    counts: Counts, estimate: Tally, read: Callable[[Tally], tuple[Any, Any]]
+) -> tuple[Any, Reported]:
+    """Calls `read`, which gives a result and its figures, and notes what the rule will need."""
+    grid: Any = counts.spec.grid
+    row_weights, locate = counts.row_weights(), estimate.locate_ties
+    least = _LEAST_TIED_ROWS * np.maximum(*row_weights)
+    ties = np.full((len(least), grid.key.num_bins), np.nan, np.float32)
+
+    def note(lowest: Array, highest: Array, mass: Array, may_count: Array) -> None:
+        """Enters in `ties` those of these cells that hold a whole bin with one hash bit."""
+        label, cell = np.nonzero(may_count & (mass > 0))
+        low, high = (ordinal(end[label, cell]) for end in (lowest, highest))
         number = np.searchsorted(edges := grid.key.edges, low, "right") - 1
-        by_bit = [
-            x[label, 0, number] + x[label, 1, number] for x in grid.by_hash_bit(counts.table(0))
-        ]
+        by_bit = [x[label, :, number].sum(1) for x in grid.by_hash_bit(counts.table(0))]
         is_tie = grid.may_be_ties(by_bit, (low > edges[number]) | (high + 1 < edges[number + 1]))
         is_tie &= mass[label, cell] >= (1 - _MOST_STRAYS) * sum(by_bit)
-        ties = np.full((len(mass), grid.key.num_bins), np.nan, np.float32)
         ties[label[is_tie], number[is_tie]] = from_ordinal(high[is_tie])
-        return cls(figures, ties, row_weights)
+
+    def locate_and_note(lowest: Array, highest: Array, mass: Array, imbalance: Array) -> Any:
+        # A reader looks up the ties at its thresholds, and the rule should know what it found. If
+        # the rows have one class and fit one float, they count however few they are.
+        assert locate is not None
+        low, high, is_tie = locate(lowest, highest, mass, imbalance)
+        is_pinned = (lowest < highest) & (low == high) & (mass.min(0) == 0)
+        note(low, high, mass.sum(0), is_tie & (is_pinned | (mass.sum(0) >= least)))
+        return low, high, is_tie
+
+    mass = estimate.positives + estimate.negatives
+    note(estimate.lowest, estimate.highest, mass, mass >= least)
+    result, figures = read(dataclasses.replace(estimate, locate_ties=locate_and_note))
+    return result, Reported(figures, ties, row_weights)
 
 
 def find_doubt(

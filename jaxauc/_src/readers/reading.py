@@ -278,7 +278,8 @@ def _evaluate(
     counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
     split = Split.CERTAIN if query.certain else Split.ESTIMATE
     is_on_host = dispatch.is_on_host(source)
-    can_warn = is_on_host and not is_silenced(CrowdingWarning)
+    can_warn = is_on_host and query.figures and not is_silenced(CrowdingWarning)
+    figures = query.figures or jax.tree.leaves
 
     def call(source: Source, tally: Tally, by_label: tuple[Array, ...]) -> Any:
         return query.reader(source, tally, *arguments, *by_label, **dict(query.options))
@@ -286,24 +287,26 @@ def _evaluate(
     def read_block(block: tuple[Any, tuple[Array, ...]]) -> Any:
         source, by_label = block
 
+        def with_figures(tally: Tally) -> tuple[Any, Any]:
+            result = call(source, tally, by_label)
+            return result, query.stand_in(tally) if query.stand_in else figures(result)
+
         def of_tally(tally: Tally) -> Any:
-            result, reported = call(source, tally, by_label), None
-            if can_warn and tally.is_estimate and query.figures:
-                figures = query.stand_in(tally) if query.stand_in else query.figures(result)
-                reported = crowding.Reported.of(figures, source, tally)
-            return result, tally.totals, reported
+            if can_warn and tally.is_estimate:
+                return *crowding.report(source, tally, with_figures), tally.totals
+            return call(source, tally, by_label), None, tally.totals
 
         if query.per_cell or (query.is_long and not is_on_host):
             return of_tally(source.tally(split))
         return source.read(split, of_tally)
 
     def read_order(order: Exact, labels: np.ndarray) -> Any:
-        tally, figures = order.tally(split), query.figures or jax.tree.leaves
+        tally = order.tally(split)
         if query.stand_in:
             return query.stand_in(tally)
         return figures(call(order, tally, tuple(x[labels] for x in by_label)))
 
-    result, (positives, negatives), reported = _few_at_a_time(read_block, (counted, by_label))
+    result, reported, (positives, negatives) = _few_at_a_time(read_block, (counted, by_label))
     # A pooled tally has one label a slice, and the invalid rows of all.
     totals = LabelTotals(
         positives[:, 0], negatives[:, 0], source.invalid.reshape(len(positives), -1)
