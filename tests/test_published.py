@@ -84,7 +84,8 @@ def test_asah(reference_data, source, score, auc, variance, raw, standardized):
     """From pROC's tests, on the data of Turck et al. (2010)."""
     data = load(reference_data / "asah.csv")
     x = source(data["label"], data[score])
-    close(jaxauc.compute(x), auc)
+    digits = 1e-10 if source is jaxauc.exact else 1e-6  # Ten decimals were published.
+    close(jaxauc.compute(x), auc, digits)
     # A state cannot tell the order of two pairs of ndka values, which moves the variance.
     within = 2e-5 if (source, score) == (streamed, "ndka") else 1e-6
     close(
@@ -92,8 +93,8 @@ def test_asah(reference_data, source, score, auc, variance, raw, standardized):
         stats.norm.interval(0.95, auc, np.sqrt(variance)),
         within,
     )
-    close(jaxauc.partial_auc(x, 0.1, standardized=False), raw)
-    close(jaxauc.partial_auc(x, 0.1), standardized)
+    close(jaxauc.partial_auc(x, 0.1, standardized=False), raw, digits)
+    close(jaxauc.partial_auc(x, 0.1), standardized, digits)
 
 
 def test_asah_paired(reference_data):
@@ -107,7 +108,7 @@ def test_asah_paired(reference_data):
 def test_precrec(reference_data, source):
     data = load(reference_data / "precrec_p10n10.csv")
     x = source(data["label"], data["score"])
-    close([jaxauc.compute(x), jaxauc.compute(x, curve="PR")], [0.72, 0.7397716])
+    close([jaxauc.compute(x), jaxauc.compute(x, curve="PR")], [0.72, 0.7397716], 1e-6)
 
 
 @every_source

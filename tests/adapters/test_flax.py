@@ -238,6 +238,7 @@ def test_readers_buffers_and_windows(through):
 
 
 @every_adapter
+@pytest.mark.slow
 def test_slices_groups_and_soft_labels(through):
     ids = np.int32(WEIGHTS < 0.5)
     expected = [metrics.roc_auc_score(LABELS[ids == i], LOGITS[ids == i]) for i in (0, 1)]

@@ -66,6 +66,7 @@ def test_metric_alone():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_gives_the_numbers_of_keras_from_its_config(options):
     theirs = keras.metrics.AUC(**options)
     scores = LOGITS.T if options.get("from_logits") else sigmoid(LOGITS.T)

@@ -59,6 +59,7 @@ def outcome(function, *arguments, **options):
 
 
 @pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.slow
 def test_the_same_value_or_the_same_refusal(name):
     """Every pairing of the inputs, each with a seeded sample of the options."""
     choices = list(itertools.product(OPTIONS[name], AVERAGES, [None, WEIGHTS]))

@@ -52,7 +52,9 @@ def test_readers_give_what_they_give_from_exact():
     np.testing.assert_array_max_ulp(np.asarray(ours.thresholds)[1:], theirs.thresholds[1:], 1)
 
 
-@pytest.mark.parametrize("size", [1, 7, 30, 40, 100, 500])
+@pytest.mark.parametrize(
+    "size", [7, 100, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 30, 40, 500))]
+)
 def test_a_window_holds_the_last_rows(size):
     window = scanned(jaxauc.init(window=size))
     same(jaxauc.rows(window).scores, SCORES[MASK][-size:])

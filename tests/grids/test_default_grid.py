@@ -57,6 +57,7 @@ def test_bounds_hold_on_every_family(resolution):
     [{}, {"resolution": "low"}, {"resolution": "low-v1"}, {"thresholds": [-1, 0, 0.37, 1]}],
 )
 @pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 200), marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_bounds_hold_the_exact_and_the_reported_value(options, seeds):
     for seed in seeds:
         labels, scores, weights = awkward(seed)

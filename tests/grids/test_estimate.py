@@ -156,6 +156,7 @@ def test_mean_average_precision_with_ten_positives_a_label(resolution, allowed):
 
 @pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
 @pytest.mark.parametrize("squash", [sigmoid, np.asarray])
+@pytest.mark.slow
 def test_mixtures_of_tight_clusters(squash):
     errors = []
     for labels, logits in map(families.clusters, range(60)):
@@ -167,6 +168,7 @@ def test_mixtures_of_tight_clusters(squash):
 @pytest.mark.parametrize("rows", [100, 1000, 30_000])
 @pytest.mark.parametrize("weighted", [False, True])
 @may_be_in_doubt
+@pytest.mark.slow
 def test_true_ties_stay_exact_however_few_the_rows(rows, weighted):
     for seed in range(5):
         labels, z = binormal(rows, seed)
@@ -184,6 +186,7 @@ def test_true_ties_stay_exact_however_few_the_rows(rows, weighted):
             close(jaxauc.average_precision(state), expected)
 
 
+@pytest.mark.slow
 def test_a_few_hundred_rows_gain_no_noise():
     """Reading each bin as a tie gives 1.1e-4 and 3.2e-4."""
     errors = []

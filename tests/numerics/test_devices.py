@@ -195,6 +195,7 @@ def test_exact_over_a_mapped_axis(transform):
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_axis_of_vmap_inside_shard_map(source):
     def auc(*rows, axis_name):
         read = jax.vmap(lambda *x: jaxauc.compute(source(*x, axis_name=axis_name)), axis_name="i")

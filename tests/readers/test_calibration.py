@@ -72,6 +72,7 @@ def test_quantile_edges_are_at_the_quantiles():
 
 
 @every_source
+@pytest.mark.slow
 def test_quantile_bins_are_the_same_under_jit(source):
     x = source([0, 1, 0, 1, 0, 1, 1], np.linspace(0.1, 0.9, 7, dtype=np.float32))
     read = functools.partial(jaxauc.calibration, num_bins=3, strategy="quantile")

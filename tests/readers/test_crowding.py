@@ -161,9 +161,10 @@ def test_a_few_strays_above_a_heavy_tie_warn_when_they_decide_the_top_k():
         jaxauc.operating_point(streamed(labels, scores), max_predicted=100)
 
 
-def test_a_threshold_on_the_score_of_a_lone_row_is_in_no_doubt():
-    labels, z = binormal(2000, prevalence=0.05)
-    scores = np.float32(sigmoid(z - 3))
-    top = np.sort(scores)[::-1][[4, 9, 19]]
-    counts = jaxauc.confusion(streamed(labels, scores), top)
-    close(counts.tp + counts.fp, [5, 10, 20], 0)
+def test_a_tie_that_was_looked_up_is_in_no_doubt():
+    """There are too many ties to divide every bin, and each threshold lies just above one."""
+    labels, z = binormal(2000)
+    scores = np.float32(sigmoid(z).round(2))
+    thresholds = np.nextafter(np.unique(scores), np.float32(1))
+    counts = jaxauc.confusion(streamed(labels, scores), thresholds)
+    close(counts.tp, (scores[labels] >= thresholds[:, None]).sum(1), 0)

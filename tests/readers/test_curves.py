@@ -103,7 +103,9 @@ def test_float64_scores_reach_the_threshold_that_they_round_up_to(certain):
 
 
 @pytest.mark.parametrize("source", [streamed, buffered])
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)], ids=["eager", "jit"]
+)
 def test_a_float64_score_reaches_its_own_threshold(source, wrap):
     labels, scores = np.array([0, 0, 1, 1, 1]), np.array([0.1, 0.2, 0.3, 0.3, 0.9])
     curve = wrap(jaxauc.roc_curve)(source(labels, scores))

@@ -140,7 +140,6 @@ def test_each_label_is_read_at_its_own_threshold(source):
     expected = metrics.f1_score(LABELS, thresholds[None] <= SCORES, average=None)
     read = functools.partial(jaxauc.confusion, per_label=True)
     close(read(x, thresholds).f1, expected)
-    close(jax.jit(read)(x, thresholds).f1, expected)
     close(
         read(x, np.stack([thresholds, thresholds + 9], 1)).f1, np.stack([expected, 0 * expected], 1)
     )
@@ -155,6 +154,14 @@ def test_each_label_is_read_at_its_own_threshold(source):
             read(x, wrong)
     with pytest.warns(jaxauc.NaNWarning, match="a threshold is NaN for label 1"):
         read(x, [0, np.nan, 5])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [streamed, buffered])
+def test_thresholds_by_label_under_jit(source):
+    x, thresholds = source(LABELS, SCORES, num_labels=3), np.float32([0, 2, 5])
+    counts = jax.jit(functools.partial(jaxauc.confusion, per_label=True))(x, thresholds)
+    close(counts.f1, metrics.f1_score(LABELS, thresholds[None] <= SCORES, average=None))
 
 
 def sliced(**options):

@@ -70,7 +70,10 @@ def through_pickle(state, *_):
 
 
 @every_kind
-@pytest.mark.parametrize("round_trip", [through_flax, through_orbax, through_pickle])
+@pytest.mark.parametrize(
+    "round_trip",
+    [through_flax, pytest.param(through_orbax, marks=pytest.mark.slow), through_pickle],
+)
 def test_round_trip(kind, round_trip, tmp_path):
     state = fill(kind, EVERY_KIND[kind]())
     restored = round_trip(state, EVERY_KIND[kind](), tmp_path)

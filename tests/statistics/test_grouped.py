@@ -13,6 +13,7 @@ eager_and_jit = pytest.mark.parametrize("grouped_auc", [jaxauc.grouped_auc, jitt
 
 @eager_and_jit
 @pytest.mark.filterwarnings("ignore::jaxauc.NaNWarning")
+@pytest.mark.slow
 def test_agrees_with_a_loop_over_groups(grouped_auc):
     for seed in range(30):
         labels, scores, weights = awkward(seed)
