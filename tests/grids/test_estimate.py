@@ -215,6 +215,7 @@ def test_the_fit_is_the_same_compiled_and_stacked():
 
 @pytest.mark.parametrize("name", ["logits", "narrow, 30% spread", "isotonic", "saturates at 0.95"])
 @pytest.mark.slow
+@may_be_in_doubt
 def test_compiled_readers_agree_with_eager_ones(name):
     state = streamed(*family(0)[name][:2])
     for compiled, eager in zip(jitted_figures(state), figures(state), strict=True):

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.options import Task, whole_number
-from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
+from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 from jaxauc._src.numerics.indexing import last_true, monotone_cumsum, put, search_rows, take
 from jaxauc._src.readers import areas, points, reading
@@ -146,9 +147,9 @@ def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Confusion
         # With no estimate, counts are known only at a cell's own threshold.
         wanted = take(cells.thresholds, points.cell_of(cells.thresholds, wanted))
     counts = points.at_thresholds(source, cells, wanted)
-    return Confusion(
-        *(xp.where(asked == asked, x, np.nan).reshape(thresholds.shape) for x in counts)
-    )
+    if may_be_true(is_nan := asked != asked):
+        counts = jax.tree.map(lambda x: xp.where(is_nan, np.nan, x), counts)
+    return jax.tree.map(lambda x: x.reshape(thresholds.shape), counts)
 
 
 @takes_readable
