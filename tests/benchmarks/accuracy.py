@@ -150,9 +150,9 @@ def draw_chart():
             [x, x], [np.median(errors), errors.max()], "-", color=colour, marker="o", markevery=[1]
         )
         ax.plot(x, np.median(errors), "_", color=colour, markersize=10)
-        label = name.replace(", ", ",\n")
+        label, rise = name.replace(", ", ",\n"), 18 if name == "jaxauc.exact" else 7
         ax.annotate(
-            label, (x, errors.max()), (0, 7), textcoords="offset points", ha="center", size=8
+            label, (x, errors.max()), (0, rise), textcoords="offset points", ha="center", size=8
         )
     ax.set(
         xscale="log", yscale="log", xlabel="Milliseconds for 1M rows", ylim=(3e-9, 10), xmargin=0.15

@@ -73,6 +73,14 @@ def matmul(x: Array, matrix: Array) -> Array:
     return jnp.tensordot(x, matrix.astype(x.dtype), 1, precision="highest")
 
 
+def dot(a: Array, b: Array) -> Array:
+    """`(a * b).sum(-1)`. Float64 on the host needs no array of products, which float32 does, so that
+    NumPy can sum it in pairs and keep its digits.
+    """
+    is_wide = namespace(a, b) is np and a.dtype == np.float64
+    return np.einsum("...i,...i", a, b) if is_wide else (a * b).sum(-1)
+
+
 def opaque(constants: Any, like: Array) -> Any:
     """Hides constants from the compiler, which would spend seconds on folding work on them."""
     return lax.optimization_barrier(constants) if isinstance(like, jax.Array) else constants

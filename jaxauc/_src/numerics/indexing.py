@@ -158,9 +158,9 @@ def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
     grows with the depth and not with the length, and on a CPU it is faster than `cumsum`.
     """
     xp, (*outer, length) = namespace(x), x.shape
-    # A plain running sum is quickest for a short host array, and the only way for a symbolic
-    # length.
-    if x.size < 2**13 if xp is np else not is_static(length):
+    # On the host, a plain running sum is quickest for a short array, and for float64, which needs
+    # no blocks to stay accurate. On a device it is the only way for a symbolic length.
+    if (x.size < 2**13 or x.dtype == np.float64) if xp is np else not is_static(length):
         step = 1 if triangle[0, 1] else -1
         running = xp.cumulative_sum(
             x[..., ::step], axis=-1, dtype=widest_float(x), include_initial=True

@@ -12,7 +12,15 @@ import numpy as np
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.inputs.rules import Needs
-from jaxauc._src.numerics.backends import Array, ArrayLike, log1p, may_be_true, namespace, ratio
+from jaxauc._src.numerics.backends import (
+    Array,
+    ArrayLike,
+    dot,
+    log1p,
+    may_be_true,
+    namespace,
+    ratio,
+)
 from jaxauc._src.numerics.indexing import sum_after, sum_before
 from jaxauc._src.readers import reading
 from jaxauc._src.readers.points import precision, sort_cells
@@ -118,7 +126,7 @@ def over_positives(tally: Tally, values: Array) -> Array:
         # They are scaled by a power of two, so that products of tiny weights do not underflow.
         scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
         positives, total = positives * scale, total * scale
-    return ratio((positives * values).sum(-1), total[:, 0]).clip(0, 1)
+    return ratio(dot(positives, values), total[:, 0]).clip(0, 1)
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
@@ -127,7 +135,7 @@ def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
     A pair that shares a cell counts as `tie`. By default that is a half, plus half its order bias.
     """
     in_order = (1 + tally.order_bias) / 2 if tie is None else tie
-    outranking = tally.negatives_above + (1 - in_order) * tally.negatives
+    outranking = (1 - in_order) * tally.negatives + tally.negatives_above
     return 1 - over_positives(tally, ratio(outranking, tally.totals[1]))
 
 

@@ -154,7 +154,7 @@ def find_doubt(
     grid: Any = counts.spec.grid
 
     def margins_of(labels: np.ndarray, *, divide: bool) -> Any:
-        figures, ties, row_weights = jax.tree.map(lambda x: x[labels], reported)
+        ties, row_weights = jax.tree.map(lambda x: x[labels], reported[1:])
         if divide:
             chosen = jax.tree.map(lambda limb: limb[labels], counts)
             cells_of = functools.partial(_cells_of, ties=ties, edges=grid.key.edges)
@@ -168,7 +168,10 @@ def find_doubt(
             _in_order(best, len(labels), is_best=True),
             _in_order(worst, len(labels), is_best=False),
         )
-        gaps = [jax.tree.map(_distance, figures, read(order, labels)) for order in orders]
+        gaps = [
+            jax.tree.map(lambda a, b: _distance(a[labels], b), reported.figures, read(x, labels))
+            for x in orders
+        ]
         return np.max(jax.tree.leaves(gaps), 0)
 
     margins, is_open = np.zeros(len(has_value)), has_value
