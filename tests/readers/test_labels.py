@@ -216,6 +216,7 @@ def test_donation_reuses_the_memory_and_only_if_asked(convert, options):
     with pytest.raises(ValueError, match="groups"):
         jaxauc.update(start, *batch, groups=SLICES, donate=True)
     same(jax.jit(lambda: jaxauc.update(start, *batch, donate=True))(), kept)
+    start = jaxauc.reset(start)  # JAX may keep a view of an array that `jit` has closed over.
     before = {leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(start)}
     donated = jaxauc.update(start, *batch, donate=True)
     assert {leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(donated)} == before

@@ -74,8 +74,9 @@ def matmul(x: Array, matrix: Array) -> Array:
 
 
 def dot(a: Array, b: Array) -> Array:
-    """`(a * b).sum(-1)`. Float64 on the host needs no array of products, which float32 does, so that
-    NumPy can sum it in pairs and keep its digits.
+    """`(a * b).sum(-1)`, with no array of products for float64 on the host.
+
+    Float32 needs that array, so that NumPy can sum it in pairs and keep its digits.
     """
     is_wide = namespace(a, b) is np and a.dtype == np.float64
     return np.einsum("...i,...i", a, b) if is_wide else (a * b).sum(-1)
