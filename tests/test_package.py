@@ -35,6 +35,14 @@ def test_a_missing_extra_is_named(monkeypatch, extra, package):
         importlib.import_module(f"jaxauc.{extra}")
 
 
+def test_an_nnx_that_does_not_import_names_the_versions_that_work(monkeypatch):
+    monkeypatch.setitem(sys.modules, "flax.nnx", None)
+    monkeypatch.delattr(importlib.import_module("flax"), "nnx", raising=False)
+    monkeypatch.delitem(sys.modules, "jaxauc.nnx", raising=False)
+    with pytest.raises(ImportError, match=r"works with JAX 0\.12\.1.*jaxauc\[nnx\]"):
+        importlib.import_module("jaxauc.nnx")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
 def test_the_users_choice_of_a_keras_backend_stands(tmp_path, backend):

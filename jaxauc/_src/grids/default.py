@@ -8,8 +8,9 @@ part. A slot for every leaf would take gigabytes, so each row is counted in four
     2   by its bin and part, modulo a second prime
     3   by its whole key, modulo a third prime
 
-Equal scores have equal hash bits, which is how a reader tells a tie from a crowd of close scores.
-Every number here but `num_divided` is part of the stored format, and must never change.
+In tables 0 and 1, all the slots of hash bit 0 come first. Equal scores have equal hash bits, which
+is how a reader tells a tie from a crowd of close scores. Every number here but `num_divided` is
+part of the stored format, and must never change.
 """
 
 import dataclasses

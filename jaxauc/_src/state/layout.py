@@ -4,9 +4,10 @@ A state's arrays have the shape `(labels, 2, slots)`, with the negatives first. 
 
     reserved slots | each table's slots | a count of invalid rows for each cause | the label's total
 
-Only log loss has a reserved slot, for its sum. A slot is an index along the last axis, and a place
-is an index into the flattened array. Flax and Orbax compare shapes before jaxauc sees a checkpoint,
-so a released layout never changes. That is why some sums live in slots that were meant for others.
+With slices, the first axis runs over the labels of each slice in turn. Only log loss has a reserved
+slot, for its sum. A slot is an index along the last axis, and a place is an index into the
+flattened array. Flax and Orbax compare shapes before jaxauc sees a checkpoint, so a released layout
+never changes. That is why some sums live in slots that were meant for others.
 """
 
 import dataclasses
