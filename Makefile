@@ -3,7 +3,7 @@ PYTHON ?= python$(VERSION)
 CUDA ?= cuda13
 PYTEST = -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: example test test-slow test-all test-nnx lint docs benchmark figures gpu gpu-kernels
+.PHONY: example test test-slow test-all lint docs benchmark figures gpu gpu-kernels
 
 example: .venv/has-examples
 	.venv/bin/python examples/train.py
@@ -17,11 +17,6 @@ test-slow: .venv/has-test
 
 test-all: test test-slow
 
-# NNX does not import on the newest JAX, so `make test` skips these.
-test-nnx: .venv-nnx/has-test,nnx
-	.venv-nnx/bin/python -c "import jaxauc.nnx"
-	.venv-nnx/bin/python $(PYTEST) -k nnx
-
 lint: .venv/has-test .venv/has-lint
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -30,9 +25,8 @@ lint: .venv/has-test .venv/has-lint
 docs: .venv/has-docs
 	.venv/bin/properdocs build
 
-benchmark: .venv-benchmark/has-benchmark .venv-nnx/has-test,nnx
+benchmark: .venv-benchmark/has-benchmark
 	.venv-benchmark/bin/python tests/benchmarks/speed.py
-	.venv-nnx/bin/python tests/benchmarks/speed.py nnx
 
 figures: .venv-benchmark/has-benchmark
 	.venv-benchmark/bin/python tests/benchmarks/accuracy.py

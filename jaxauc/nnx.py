@@ -19,9 +19,8 @@ try:
     from flax import nnx
 except ImportError as error:
     raise ImportError(
-        f"Flax's NNX does not import on JAX {jax.__version__}: {error}. Flax 0.12.12 works with "
-        "JAX 0.12.1, and the extra jaxauc[nnx] installs that pair: in a clone, "
-        '`pip install ".[nnx]"`.'
+        f"Flax's NNX does not import on JAX {jax.__version__}: {error}. Flax 0.12.13 works with "
+        'JAX 0.12.2. To get that pair, run `pip install --upgrade ".[nnx]"` in a clone.'
     ) from error
 
 __all__ = ["AUC"]

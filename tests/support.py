@@ -1,7 +1,6 @@
 """Oracles and inputs that the tests share."""
 
 import contextlib
-import os
 import pathlib
 from unittest import mock
 
@@ -46,12 +45,6 @@ exact_sources = pytest.mark.parametrize("source", [buffered, jaxauc.exact, trace
 
 # For tests that check an estimate's error themselves, on counts that cannot prove it to be small.
 may_be_in_doubt = pytest.mark.filterwarnings("ignore::jaxauc.CrowdingWarning")
-
-
-def import_nnx():
-    """Flax's NNX, or a skip on a JAX that it does not support."""
-    assert "nnx" in os.environ["PYTEST_CURRENT_TEST"], "`make test-nnx` selects tests by their name"
-    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from support import import_nnx
 
 import jaxauc
 
@@ -26,22 +25,12 @@ def blocks(page):
     return BLOCK.findall(page.read_text("utf-8"))
 
 
-def name_of(page):
-    return page.name + "-nnx" * any("nnx" in code for code in blocks(page))
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_page(page, tmp_path, monkeypatch):
     """A page's blocks share one namespace. The comment after each print is its output."""
     monkeypatch.chdir(tmp_path)
-    namespace, skip = {"__name__": "page"}, None
+    namespace = {"__name__": "page"}
     for code in blocks(page):
-        if "nnx" in code:
-            try:
-                import_nnx()
-            except pytest.skip.Exception as reason:
-                skip = reason
-                continue
         printed = []
         namespace["print"] = lambda *values, printed=printed: printed.append(
             " ".join(map(str, values))
@@ -49,16 +38,12 @@ def test_page(page, tmp_path, monkeypatch):
         exec(compile(code, page.name, "exec"), namespace)
         assert printed == re.findall(r"print\(.*\)  # (.*)", code)
     pyplot.close("all")
-    if skip:
-        pytest.skip(f"The other blocks passed, but those that need NNX did not run: {skip}")
 
 
 @pytest.mark.parametrize(
     "path", [path for path in MODULES if ">>>" in path.read_text("utf-8")], ids=lambda p: p.stem
 )
 def test_docstrings(path):
-    if path.stem == "nnx":
-        import_nnx()
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module, extraglobs={"jax": jax, "np": np, "jaxauc": jaxauc})
     pyplot.close("all")
@@ -72,8 +57,6 @@ def test_the_reference_covers_every_public_name():
 
 @pytest.mark.parametrize("suffix", ["", ".log_loss", ".plot", ".clu", ".keras", ".nnx"])
 def test_every_public_function_documents_its_arguments_and_result(suffix):
-    if suffix == ".nnx":
-        import_nnx()
     module = importlib.import_module(f"jaxauc{suffix}")
     members = [getattr(module, name) for name in module.__all__]
     for function in (x for x in members if inspect.isfunction(x) or x.__name__ == "AUC"):

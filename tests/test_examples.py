@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from support import import_nnx
 
 EXAMPLES = sorted((pathlib.Path(__file__).parents[1] / "examples").glob("*.py"))
 
@@ -14,8 +13,6 @@ EXAMPLES = sorted((pathlib.Path(__file__).parents[1] / "examples").glob("*.py"))
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 @pytest.mark.slow
 def test_example(example, tmp_path):
-    if "nnx" in example.name:
-        import_nnx()
     assert "assert " in example.read_text()
     devices = {"JAX_NUM_CPU_DEVICES": "4"} if example.stem == "train" else {}
     subprocess.run([sys.executable, example], cwd=tmp_path, env=os.environ | devices, check=True)

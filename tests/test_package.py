@@ -39,7 +39,7 @@ def test_an_nnx_that_does_not_import_names_the_versions_that_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "flax.nnx", None)
     monkeypatch.delattr(importlib.import_module("flax"), "nnx", raising=False)
     monkeypatch.delitem(sys.modules, "jaxauc.nnx", raising=False)
-    with pytest.raises(ImportError, match=r"works with JAX 0\.12\.1.*jaxauc\[nnx\]"):
+    with pytest.raises(ImportError, match=r"0\.12\.13 works with JAX 0\.12\.2"):
         importlib.import_module("jaxauc.nnx")
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from clu import metrics as clu_metrics
+from flax import nnx
 from scipy import special
 from sklearn import metrics
-from support import binormal, close, import_nnx, nan_because, same, sigmoid, streamed
+from support import binormal, close, nan_because, same, sigmoid, streamed
 
 import jaxauc
 
@@ -23,12 +24,7 @@ MASK = np.arange(256).reshape(4, 64) < 250
 WEIGHTS = np.random.default_rng(0).random((4, 64), np.float32)
 
 
-@pytest.fixture
-def nnx():
-    return import_nnx()
-
-
-def test_nnx_in_a_multi_metric_under_jit(nnx):
+def test_nnx_in_a_multi_metric_under_jit():
     both = nnx.MultiMetric(
         loss=nnx.metrics.Average("loss"),
         auc=jaxauc.nnx.AUC(),
@@ -55,7 +51,7 @@ def test_nnx_in_a_multi_metric_under_jit(nnx):
 
 
 @pytest.mark.four_devices
-def test_nnx_with_an_axis_name(nnx):
+def test_nnx_with_an_axis_name():
     def auc(labels, logits):
         metric = jaxauc.nnx.AUC(axis_name="batch")
         metric.update(labels=labels, logits=logits)
@@ -65,7 +61,7 @@ def test_nnx_with_an_axis_name(nnx):
     close(jax.pmap(auc, "batch")(LABELS, LOGITS), expected)
 
 
-def test_nnx_names_a_missing_keyword(nnx):
+def test_nnx_names_a_missing_keyword():
     with pytest.raises(TypeError, match=r"`logits=`.*scores_key="):
         jaxauc.nnx.AUC().update(labels=LABELS, scores=LOGITS)
     with pytest.raises(TypeError, match="`w=`"):
@@ -156,7 +152,7 @@ def test_clu_windows_keep_the_order_of_devices_and_steps():
 
 
 @pytest.mark.parametrize("options", [{}, {"window": 300}])
-def test_nnx_checkpoints(nnx, options, tmp_path):
+def test_nnx_checkpoints(options, tmp_path):
     def start():
         return nnx.MultiMetric(auc=jaxauc.nnx.AUC(**options))
 
@@ -180,7 +176,7 @@ def test_nnx_checkpoints(nnx, options, tmp_path):
         saved.auc.load(other.auc.state)
 
 
-def test_nnx_ref_variables(nnx):
+def test_nnx_ref_variables():
     metric = nnx.with_vars(jaxauc.nnx.AUC(), ref=True)
 
     @jax.jit
@@ -192,7 +188,7 @@ def test_nnx_ref_variables(nnx):
 
 
 def through_nnx(batches, **options):
-    nnx, metric = import_nnx(), jaxauc.nnx.AUC(**options)
+    metric = jaxauc.nnx.AUC(**options)
     step = nnx.jit(lambda metric, batch: metric.update(**batch))
     for batch in batches:
         step(metric, batch)
@@ -302,7 +298,7 @@ def test_logits_on_a_fixed_grid(library):
             return (
                 jaxauc.clu.auc(**options).from_model_output(labels=labels, logits=logits).compute()
             )
-        metric = import_nnx() and jaxauc.nnx.AUC(**options)
+        metric = jaxauc.nnx.AUC(**options)
         metric.update(labels=labels, logits=logits)
         return metric.compute()
 

@@ -1,7 +1,6 @@
 """The sections on adapters, and on whole training steps."""
 
 import functools
-import sys
 import time
 
 import jax
@@ -27,10 +26,7 @@ def adapters():
                 return state.merge(metric.from_model_output(labels=labels, logits=scores))
 
             steps["`clu.auc`"] = stepping(merge, metric.empty(), batch)
-        try:
-            steps["`nnx.AUC`"] = nnx_step(batch)
-        except ImportError as error:
-            print(f"NNX is left out: {error}", file=sys.stderr)
+        steps["`nnx.AUC`"] = nnx_step(batch)
         times = race(steps | keras_peer(batch))
         for name in steps:
             row(name, f"{size:,}", against(times, name, "Keras"))

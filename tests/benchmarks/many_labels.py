@@ -39,7 +39,15 @@ def update(state, labels, scores, slices, donate=False):
 def by_interface():
     import keras
 
-    columns = "Eager", "`donate=True`", "Jitted", "An epoch of `fit`", "An eager read", "Its memory"
+    columns = (
+        "Eager",
+        "`donate=True`",
+        "Jitted",
+        "`nnx.jit`",
+        "An epoch of `fit`",
+        "An eager read",
+        "Its memory",
+    )
     table("256 rows a step, against Keras's jitted update or its epoch", "State", *columns)
     for name, options in SIZES.items():
         batch, start = batch_of(options), functools.partial(jaxauc.init, **options)
@@ -47,6 +55,7 @@ def by_interface():
             "eager": carrying(update, start(), *batch),
             "donated": carrying(update, start(), *batch, True),
             "jitted": stepping(update, start(), batch),
+            "nnx": nnx_step(jax.device_put(batch), **options),
         }
         times = race(steps | keras_peer(batch[:2], **for_keras(options)))
         cells = [against(times, each, "Keras") for each in steps] + ["-"]
@@ -74,17 +83,3 @@ def eager_read(options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return duration(seconds), f"{peak / 2**20:.0f} MiB, for a state of {size / 2**20:.0f}"
-
-
-def nnx():
-    """NNX may need an older JAX, so this section runs in an environment of its own."""
-    table(
-        f"256 rows a step, on JAX {jax.__version__}", "State", "`nnx.jit`, against Keras's update"
-    )
-    for name, options in SIZES.items():
-        batch = batch_of(options)
-        steps = {"ours": nnx_step(jax.device_put(batch), **options)}
-        row(
-            name,
-            against(race(steps | keras_peer(batch[:2], **for_keras(options))), "ours", "Keras"),
-        )

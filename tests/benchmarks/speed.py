@@ -30,7 +30,6 @@ PUBLISHED = (
 )
 SECTIONS = (
     *PUBLISHED,
-    many_labels.nnx,
     decisions.decisions,
     updates.update,
     updates.jobs,

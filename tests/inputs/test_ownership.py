@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import binormal, close, import_nnx, same, sigmoid
+from support import binormal, close, same, sigmoid
 
 import jaxauc
 from jaxauc import log_loss
@@ -147,7 +147,6 @@ def test_clu():
 
 
 def test_nnx():
-    import_nnx()
     metric = jaxauc.nnx.AUC(num_classes=2)
 
     def counted(labels, logits):

@@ -10,10 +10,10 @@ import keras
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from flax import serialization
+from flax import nnx, serialization
 from golden import tables
 from jax.sharding import NamedSharding, PartitionSpec
-from support import DATA, close, import_nnx, pairwise_auc, same
+from support import DATA, close, pairwise_auc, same
 
 import jaxauc
 from jaxauc import log_loss
@@ -179,7 +179,7 @@ def test_released_orbax_checkpoints_open_with_and_without_a_target(released):
 
 
 def test_a_released_nnx_checkpoint_opens(released, standard_promotion):
-    metrics = import_nnx().MultiMetric(auc=jaxauc.nnx.AUC())
+    metrics = nnx.MultiMetric(auc=jaxauc.nnx.AUC())
     with ocp.StandardCheckpointer() as checkpointer:
         metrics.auc.load(jaxauc.from_checkpoint(checkpointer.restore(released / "nnx")["auc"]))
     assert_holds_the_stored_rows("high", metrics.auc.state)

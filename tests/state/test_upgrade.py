@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from flax import serialization
+from flax import nnx, serialization
 from golden import tables
 from sklearn import metrics
-from support import DATA, close, import_nnx, same
+from support import DATA, close, same
 
 import jaxauc
 
@@ -110,7 +110,7 @@ def test_the_two_formats_do_not_merge(folder):
 
 
 def test_nnx(folder, rows):
-    nnx, expected = import_nnx(), add("high", add("high", empty("high"), rows), rows)
+    expected = add("high", add("high", empty("high"), rows), rows)
     loaded = nnx.MultiMetric(auc=jaxauc.nnx.AUC())
     restored = nnx.MultiMetric(auc=jaxauc.nnx.AUC(resolution="high-v1"))
     with ocp.StandardCheckpointer() as checkpointer:
