@@ -51,6 +51,7 @@ def test_nnx_in_a_multi_metric_under_jit():
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_nnx_with_an_axis_name():
     def auc(labels, logits):
         metric = jaxauc.nnx.AUC(axis_name="batch")
@@ -152,6 +153,7 @@ def test_clu_windows_keep_the_order_of_devices_and_steps():
 
 
 @pytest.mark.parametrize("options", [{}, {"window": 300}])
+@pytest.mark.slow
 def test_nnx_checkpoints(options, tmp_path):
     def start():
         return nnx.MultiMetric(auc=jaxauc.nnx.AUC(**options))
@@ -225,6 +227,7 @@ def batches_of(labels=LABELS, logits=LOGITS, **others):
 
 
 @every_adapter
+@pytest.mark.slow
 def test_readers_buffers_and_windows(through):
     y, s = LABELS.ravel(), LOGITS.ravel()
     precision = through(batches_of(), reader=jaxauc.average_precision, capacity=256)
@@ -255,6 +258,7 @@ def test_slices_groups_and_soft_labels(through):
 
 
 @every_adapter
+@pytest.mark.slow
 def test_classes_rank_by_the_softmax_of_logits(through):
     rng = np.random.default_rng(0)
     classes = rng.integers(3, size=(4, 64))

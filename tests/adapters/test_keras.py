@@ -17,6 +17,7 @@ LABELS, LOGITS = np.int32(LABELS), LOGITS.round(1)
 WEIGHTS = np.random.default_rng(0).random((4, 64), np.float32)
 
 
+@pytest.mark.slow
 def test_fit_evaluate_save_and_load(tmp_path):
     keras.utils.set_random_seed(0)
     x, y, w = LOGITS.reshape(-1, 1), LABELS.ravel(), WEIGHTS.ravel()

@@ -93,6 +93,7 @@ def test_the_count_of_rows_passes_2_to_the_32():
     nan_because(f"{2**33:,} rows came", jaxauc.compute, buffer)
 
 
+@pytest.mark.slow
 def test_merge_keeps_the_order():
     stacked = jax.vmap(lambda batch: streamed(**batch, capacity=200))(BATCHES)
     assert_holds(jaxauc.merge(stacked, axis=0))
@@ -106,6 +107,7 @@ def test_merge_keeps_the_order():
 
 @pytest.mark.parametrize("kind", ["capacity", "window"])
 @pytest.mark.parametrize("options", [{}, {"num_labels": 40}])
+@pytest.mark.slow
 def test_a_donated_update_touches_only_the_batch(kind, options):
     start = jax.eval_shape(lambda: jaxauc.init(**{kind: 10**6}, **options))
     for step in (
@@ -140,6 +142,7 @@ def test_across_devices(axis_type, kind, size):
 
 
 @pytest.mark.parametrize("kind", ["capacity", "window"])
+@pytest.mark.slow
 def test_a_bare_sum_is_right_or_says_why_not(kind):
     def summed(mask):
         fill = jax.pmap(

@@ -106,6 +106,7 @@ def test_weights_that_overflow():
 @pytest.mark.parametrize(
     "dtype", [np.uint8, np.int8, np.int64, np.float16, jnp.bfloat16, np.float64]
 )
+@pytest.mark.slow
 def test_any_dtype(source, dtype):
     labels, scores, weights = (np.array(x).astype(dtype) for x in (Y, [1, 3, 6, 8], [1, 3, 2, 1]))
     assert jaxauc.compute(source(labels, scores, weights, mask=np.ones(4, dtype))) == 0.5

@@ -136,6 +136,7 @@ def test_no_more_is_sent_on_64_devices():
 
 @pytest.mark.four_devices
 @pytest.mark.parametrize("weights", [None, 0.3])
+@pytest.mark.slow
 def test_sharded_rows_give_the_sums_of_one_device(weights):
     mesh, calls = steps(4)
     rows = np.tile(Y, 50), np.tile(S, 50), weights and np.full(200, weights, np.float32)

@@ -34,6 +34,7 @@ def agree(a, b):
 
 
 @weightings
+@pytest.mark.slow
 def test_scan_and_vmap(weights):
     whole, rows = streamed(LABELS, SCORES, weights), (LABELS, SCORES, weights)
     scanned, _ = jax.lax.scan(

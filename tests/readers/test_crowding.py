@@ -61,7 +61,7 @@ def test_quantile_calibration_warns_of_crowded_scores():
 
 
 @pytest.mark.parametrize("resolution", ["high", "medium", "low"])
-@pytest.mark.parametrize("sigma", [0, 1])
+@pytest.mark.parametrize("sigma", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_figure_is_right_or_warns(resolution, sigma):
     weights, num_wrong = np.float32(np.random.default_rng(0).lognormal(0, sigma, 30_000)), 0
     for name, (labels, scores) in families.unresolved(1, 30_000).items():
@@ -146,6 +146,7 @@ def test_chance_errors_of_many_labels_cancel_and_crowding_does_not():
     )[1]
 
 
+@pytest.mark.slow
 def test_nothing_warns_under_jit():
     labels, z = binormal(1000)
     state = streamed(labels, 1.7e12 + 1e6 * np.float64(z))

@@ -207,6 +207,7 @@ def test_compare_with_weights_by_hand(compare):
 
 
 @eager_and_jit
+@pytest.mark.slow
 def test_compare_with_clusters_by_obuchowskis_formula(compare):
     labels, a, b, users = clustered(0, 40, gaps=(1, 0.5))
     pairs = in_order(labels, a) - in_order(labels, b)

@@ -63,6 +63,7 @@ def test_an_accelerator_gives_the_sums_of_a_cpu():
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.slow
 def test_a_small_batch_visits_only_its_own_slots(platform):
     """A state of 80 MB is neither copied nor passed over."""
     state, (labels, scores) = jaxauc.init(num_labels=80), rows((8, 80))
@@ -91,6 +92,7 @@ SHAPES = pytest.mark.parametrize(
 
 
 @SHAPES
+@pytest.mark.slow
 def test_chunks_add_up_to_the_whole(monkeypatch, shape, beside, options):
     weights = np.float32(1 + np.arange(np.prod(beside)) % 3).reshape(beside)
     (labels, scores), start = rows(shape), jaxauc.init(num_thresholds=4, **options)
@@ -134,6 +136,7 @@ def test_a_batch_of_several_chunks():
 @pytest.mark.parametrize(
     "start", [jaxauc.init, functools.partial(jaxauc.init, capacity=400_000), log_loss.init]
 )
+@pytest.mark.slow
 def test_host_batches_of_any_lengths_share_four_compilations(start):
     lengths = [0, *np.int64(np.geomspace(1, 100_000, 30))]
     labels, z = binormal(sum(lengths))

@@ -228,6 +228,7 @@ def test_checkpoints_that_cannot_be_opened(message, tree):
         jaxauc.from_checkpoint(tree)
 
 
+@pytest.mark.slow
 def test_custom_thresholds_survive_a_cold_and_a_warm_jit_cache():
     """A plain name goes through jit first, and the pickle is then read by a new process."""
     state = jaxauc.update(jaxauc.init(thresholds=[0.25, 0.7]), LABELS, SCORES)

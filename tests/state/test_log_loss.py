@@ -90,6 +90,7 @@ def entropy_ratio(labels, scores, weights):
         (log_loss.normalized_entropy, entropy_ratio),
     ],
 )
+@pytest.mark.slow
 def test_labels_slices_and_decay(reader, oracle):
     labels, logits = (x.reshape(300, 2) for x in binormal(600))
     slices, old = np.arange(300) % 3, np.arange(300) < 100

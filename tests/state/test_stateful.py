@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import numpy as np
+import pytest
 from flax import serialization
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -82,6 +83,7 @@ class Stream(RuleBasedStateMachine):
         close([auc, precision], [pairwise_auc(*rows), defined_average_precision(*rows)], 2e-6)
 
 
+pytestmark = pytest.mark.slow
 TestStream = Stream.TestCase
 TestStream.settings = settings(
     derandomize=True, database=None, deadline=None, max_examples=25, stateful_step_count=20
