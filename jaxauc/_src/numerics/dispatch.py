@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec
 
@@ -44,12 +45,8 @@ def require_plain(array: Any) -> None:
 
 def is_staging() -> bool:
     """Whether `jit` or a loop is tracing this call, so that even work on constants is compiled."""
-    return is_traced(_constant())
-
-
-@jax.jit
-def _constant() -> jax.Array:
-    return jax.numpy.zeros(())
+    # `checkpoint_name` is an identity that is traced like any operation, but never compiles.
+    return is_traced(checkpoint_name(0, "probe"))
 
 
 def is_on_host(tree: object) -> bool:
