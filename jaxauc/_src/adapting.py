@@ -30,9 +30,7 @@ def reader_of(
     reader: Reader | None, curve: Curve, summation_method: SummationMethod, average: Average
 ) -> Reader:
     """The reader that was given, or else the area that the other keywords ask for."""
-    area = areas.Area(
-        areas.check_options(curve, summation_method, average), summation_method, average
-    )
+    area = areas.Area.of(curve, summation_method, average)
     if reader is None:
         return area
     reading.require_reader(reader)

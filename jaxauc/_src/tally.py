@@ -1,4 +1,4 @@
-"""The tally, which every reader takes, and the protocols of what can give one.
+"""The tally, which every reader takes, and the sources and grids that give one.
 
 A tally is a histogram of the positives and of the negatives over ranges of scores, called cells.
 A state, a buffer and an exact result all give one, so each figure is written only once.
@@ -10,8 +10,6 @@ import functools
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol
 
-from jaxauc._src.inputs.options import Task
-from jaxauc._src.inputs.rules import LabelTotals
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.numerics.indexing import sum_before
 
@@ -23,6 +21,54 @@ type Tables = Callable[[int], Array]
 # Takes the lowest and highest scores, the masses and the hash imbalances of cells that look like
 # ties. Gives back a narrower range for each, and whether the cell did turn out to be a tie.
 type TieLocator = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
+type TallyReader[T] = Callable[[Tally], T]
+
+
+class Split(enum.Enum):
+    """What a tally does with rows whose order the counts leave open."""
+
+    ESTIMATE = "put them where they most likely are"
+    CERTAIN = "leave them together in one cell"
+    BEST = "put the positives as high, and the negatives as low, as the counts allow"
+    WORST = "put the positives as low, and the negatives as high, as the counts allow"
+
+    @property
+    def order_bias(self) -> float:
+        """The order bias that this gives to a cell of several scores, whatever its counts."""
+        return {Split.BEST: 1.0, Split.WORST: -1.0}.get(self, 0.0)
+
+
+class Source:
+    """A state or an exact result, as readers see it. The defaults are right for exact rows."""
+
+    binned: ClassVar[bool] = False  # Whether a cell may hold different scores.
+    rounds_scores: ClassVar[bool] = False  # Whether scores were rounded to float32 on their way in.
+
+    def read[T](self, split: Split, reader: TallyReader[T], padded: bool = False) -> T:
+        """Calls `reader` on the tally. Empty cells may be left out of it, which is quicker.
+
+        With `padded` they stay, so that a grid's number of cells does not depend on the rows.
+        """
+        raise NotImplementedError
+
+    def row_weights(self) -> tuple[PerCell, PerCell]:
+        """The typical weight of a positive and of a negative, for each label or each of its cells.
+
+        That is `Σw² / Σw`, which a variance needs. It is 0 where it is not known.
+        """
+        return 1.0, 1.0
+
+    def weights_vary(self) -> tuple[Array | bool, Array | bool]:
+        """For each class, whether one of its `row_weights` stands for rows of different weights."""
+        return False, False
+
+    def are_whole(self) -> Array | bool:
+        """Whether each label's counts are whole numbers, so that estimates should be too."""
+        return False
+
+    def snap(self, thresholds: Array) -> Array:
+        """Moves a user's thresholds to the nearest of a fixed grid. Elsewhere they stay."""
+        return thresholds
 
 
 @dataclasses.dataclass
@@ -48,6 +94,7 @@ class Tally:
       above: The mass of the positives and of the negatives in higher cells. It is needed only if
         the cells are not in order.
       locate_ties: Only an estimate of the default grid has this function.
+      source: What gave the tally. It knows what the masses do not show, such as a row's weight.
     """
 
     positives: Array
@@ -58,6 +105,7 @@ class Tally:
     order_bias: PerCell = 0.0
     above: tuple[Array, Array] | None = None
     locate_ties: TieLocator | None = None
+    source: Source = dataclasses.field(default_factory=Source)
 
     @property
     def is_estimate(self) -> bool:
@@ -75,60 +123,6 @@ class Tally:
     @functools.cached_property
     def negatives_above(self) -> Array:
         return sum_before(self.negatives) if self.above is None else self.above[1]
-
-
-class Split(enum.Enum):
-    """What a tally does with rows whose order the counts leave open."""
-
-    ESTIMATE = "put them where they most likely are"
-    CERTAIN = "leave them together in one cell"
-    BEST = "put the positives as high, and the negatives as low, as the counts allow"
-    WORST = "put the positives as low, and the negatives as high, as the counts allow"
-
-    @property
-    def order_bias(self) -> float:
-        """The order bias that this gives to a cell of several scores, whatever its counts."""
-        return {Split.BEST: 1.0, Split.WORST: -1.0}.get(self, 0.0)
-
-
-class Source(Protocol):
-    """What readers know of a state or an exact result."""
-
-    binned: ClassVar[bool]  # Whether a cell may hold different scores.
-    rounds_scores: ClassVar[bool]  # Whether scores were rounded to float32 on their way in.
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def invalid(self) -> Array:
-        """Counts of invalid rows, as `(labels, causes)`."""
-
-    def label_totals(self) -> LabelTotals: ...
-
-    def tally(self, split: Split) -> Tally:
-        """The tally. On a grid, its number of cells does not depend on the rows."""
-
-    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
-        """Calls `reader` on the tally. It is quicker, because empty cells may be left out."""
-
-    def pooled(self) -> "Source":
-        """The source with each slice's labels pooled into one, for a micro average."""
-
-    def row_weights(self) -> tuple[PerCell, PerCell]:
-        """The typical weight of a positive and of a negative, for each label or each of its cells.
-
-        That is `Σw² / Σw`, which a variance needs. It is 0 where it is not known.
-        """
-
-    def weights_vary(self) -> tuple[Array | bool, Array | bool]:
-        """For each class, whether one of its `row_weights` stands for rows of different weights."""
-
-    def are_whole(self) -> Array | bool:
-        """Whether each label's counts are whole numbers, so that estimates should be too."""
-
-    def snap(self, thresholds: Array) -> Array:
-        """Moves a user's thresholds to the nearest of a fixed grid. Elsewhere they stay."""
 
 
 class Grid(Protocol):
@@ -150,12 +144,7 @@ class Grid(Protocol):
     def bins(self, scores: Array) -> tuple[Array, ...]:
         """For each table, the slot of each float32 score, as uint32."""
 
-    def tally(self, tables: Tables, split: Split) -> Tally: ...
-
-    def read[Result](
-        self, tables: Tables, split: Split, reader: Callable[[Tally], Result]
-    ) -> Result:
-        return reader(self.tally(tables, split))
+    def read[T](self, tables: Tables, split: Split, reader: TallyReader[T], padded: bool) -> T: ...
 
     def snap(self, thresholds: Array) -> Array:
         return thresholds

@@ -2,8 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Hashable
-from typing import ClassVar
+from collections.abc import Hashable
 
 import jax
 
@@ -14,12 +13,12 @@ from jaxauc._src.inputs.rules import Batch, LabelTotals, prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.collectives import all_gather, psum
-from jaxauc._src.tally import PerCell, Split, Tally
+from jaxauc._src.tally import PerCell, Source, Split, Tally, TallyReader
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Exact:
+class Exact(Source):
     """The result of `exact`: a pytree that every reader takes in place of a state.
 
     It is not a sum, so it cannot be merged or updated.
@@ -35,13 +34,9 @@ class Exact:
     leftovers: Array | None
     invalid: Array
     task: Task = dataclasses.field(metadata={"static": True})
-    binned: ClassVar[bool] = False
-    rounds_scores: ClassVar[bool] = False
 
     def __repr__(self) -> str:
-        from jaxauc._src.readers.totals import (
-            describe,
-        )  # It needs the readers, which import this module.
+        from jaxauc._src.readers.totals import describe  # The readers import this module.
 
         return describe(self)
 
@@ -51,23 +46,12 @@ class Exact:
     def row_weights(self) -> tuple[PerCell, PerCell]:
         return self.bin_weights or (1.0, 1.0)
 
-    def weights_vary(self) -> tuple[bool, bool]:
-        return False, False
-
-    def are_whole(self) -> bool:
-        return False
-
-    def snap(self, thresholds: Array) -> Array:
-        return thresholds
-
-    def tally(self, split: Split) -> Tally:
+    def read[T](self, split: Split, reader: TallyReader[T], padded: bool = False) -> T:
         scores = sorting.as_thresholds(sorting.with_leftovers(self.scores, self.leftovers))
-        return Tally(self.positives, self.negatives, scores, scores)
-
-    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
-        return reader(self.tally(split))
+        return reader(Tally(self.positives, self.negatives, scores, scores, source=self))
 
     def pooled(self) -> "Exact":
+        """The result with its labels pooled into one, for a micro average."""
         xp, scores = namespace(self.positives), sorting.with_leftovers(self.scores, self.leftovers)
         weights = xp.concatenate([self.positives, self.negatives]).reshape(1, -1)
         positive = xp.arange(weights.size)[None] < self.positives.size
@@ -117,10 +101,7 @@ def exact(
       >>> print(jaxauc.compute(jaxauc.exact([0, 1, 0, 1], [21.0, 24.0, 27.0, 30.0])))
       0.75
     """
-    inputs, task = (
-        inputs_of(labels, scores, weights, mask),
-        Task.of(num_labels, num_classes),
-    )
+    inputs, task = inputs_of(labels, scores, weights, mask), Task.of(num_labels, num_classes)
     return dispatch.host_first(_exact, inputs, task=task, axis_name=axis_name)
 
 

@@ -17,7 +17,6 @@ first axis is 1 for what both classes share. During a division there is a last a
 
 import abc
 import functools
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -37,7 +36,7 @@ from jaxauc._src.numerics.indexing import (
     sum_before,
     top_indices,
 )
-from jaxauc._src.tally import Grid, Split, Tables, Tally
+from jaxauc._src.tally import Grid, Split, Tables, Tally, TallyReader
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
 # by more than that, which is half of what a `CrowdingWarning` allows.
@@ -147,33 +146,23 @@ class DividedGrid(Grid):
         """
         return (by_hash_bit[0] == 0) | (by_hash_bit[1] == 0)
 
-    def tally(self, tables: Tables, split: Split) -> Tally:
+    def read[T](self, tables: Tables, split: Split, reader: TallyReader[T], padded: bool) -> T:
         bins, is_heavy = self._bins(tables)
-        digits = self.digits(tables)
-        padding = [(0, 0), (0, 0), (0, sum(digit.num_divided << digit.bits for digit in digits))]
-        cells = if_needed(
-            is_heavy,
-            lambda: _divided(bins, digits, is_heavy, split),
-            lambda: jax.tree.map(lambda x: namespace(x).pad(x, padding), bins),
-        )
-        return self._as_tally(cells, tables, split)
 
-    def read[Result](
-        self, tables: Tables, split: Split, reader: Callable[[Tally], Result]
-    ) -> Result:
-        def of(cells: Cells) -> Result:
+        def divided() -> Cells:
+            return _divided(bins, self.digits(tables), is_heavy, split)
+
+        def of(cells: Cells) -> T:
             # With `CERTAIN`, a user's threshold moves to the edge of a cell, even an empty one.
-            can_shrink = namespace(cells.mass) is np and split is not Split.CERTAIN
-            return reader(
-                self._as_tally(cells.without_empty() if can_shrink else cells, tables, split)
-            )
+            if namespace(cells.mass) is np and split is not Split.CERTAIN and not padded:
+                cells = cells.without_empty()
+            return reader(self._as_tally(cells, tables, split))
 
-        bins, is_heavy = self._bins(tables)
-        return if_needed(
-            is_heavy,
-            lambda: of(_divided(bins, self.digits(tables), is_heavy, split)),
-            lambda: of(bins),
-        )
+        if not padded:
+            return if_needed(is_heavy, lambda: of(divided()), lambda: of(bins))
+        spare = sum(digit.num_divided << digit.bits for digit in self.digits(tables))
+        pad = functools.partial(namespace(bins.mass).pad, pad_width=[(0, 0), (0, 0), (0, spare)])
+        return of(if_needed(is_heavy, divided, lambda: jax.tree.map(pad, bins)))
 
     def _bins(self, tables: Tables) -> tuple[Cells, Array]:
         """The bins, and whether each label has one that is heavy enough to need dividing."""

@@ -16,7 +16,7 @@ from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.numerics.backends import Array, ArrayLike, from_ordinal, namespace, opaque, ordinal
 from jaxauc._src.numerics.dispatch import is_traced
 from jaxauc._src.numerics.indexing import search
-from jaxauc._src.tally import Grid, Split, Tables, Tally
+from jaxauc._src.tally import Grid, Split, Tables, Tally, TallyReader
 
 _TINY = np.finfo(np.float32).tiny
 # Up to this many bins, the products in `_even_bin` are sure to fit in 32 bits.
@@ -57,14 +57,12 @@ class FixedGrid(Grid):
         )
         return (found.astype(jnp.uint32),)
 
-    def tally(self, tables: Tables, split: Split) -> Tally:
+    def read[T](self, tables: Tables, split: Split, reader: TallyReader[T], padded: bool) -> T:
         xp, (negatives, positives) = namespace(table := tables(0)), table[..., ::-1]
         lowest = self.edges[::-1]
         highest = np.r_[lowest[:1], from_ordinal(ordinal(lowest[:-1]) - 1)]
-        lowest, highest = (
-            xp.broadcast_to(x, positives.shape) for x in opaque((lowest, highest), positives)
-        )
-        return Tally(positives, negatives, lowest, highest, order_bias=split.order_bias)
+        low, high = (xp.broadcast_to(x, positives.shape) for x in opaque((lowest, highest), table))
+        return reader(Tally(positives, negatives, low, high, order_bias=split.order_bias))
 
     def snap(self, thresholds: Array) -> Array:
         """The nearest edge. For one of the grid's own thresholds, that is the next float up."""

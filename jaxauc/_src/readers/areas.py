@@ -22,10 +22,9 @@ from jaxauc._src.numerics.backends import (
     ratio,
 )
 from jaxauc._src.numerics.indexing import sum_after, sum_before
-from jaxauc._src.readers import reading
 from jaxauc._src.readers.points import precision, sort_cells
 from jaxauc._src.readers.reading import Mean, Query, Readable, takes_readable
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Tally
 
 
 @takes_readable
@@ -65,7 +64,7 @@ def compute(
       >>> print(jaxauc.compute(state), f"{jaxauc.compute(state, curve='PR'):.4f}")
       0.75 0.7973
     """
-    return Area(check_options(curve, summation_method, average), summation_method, average)(x)
+    return Area.of(curve, summation_method, average)(x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,37 +84,24 @@ class Area:
     average: Mean = "macro"
     as_keras: bool = False
 
-    def __call__(self, x: Readable) -> jax.Array:
-        return reading.read(self.query, x)
+    @classmethod
+    def of(cls, curve: Curve, method: SummationMethod, average: Average) -> "Area":
+        """Checks the keywords of `compute`."""
+        options.one_of("summation_method", method, SummationMethod)
+        return cls(options.curve_name(curve), method, options.one_of("average", average, Average))
 
-    @property
-    def query(self) -> Query:
+    def __call__(self, x: Readable) -> jax.Array:
         one_sided = self.method in ("minoring", "majoring")
         needs: Needs = "positives" if self.curve == "PR" else "both classes"
-        how = ("curve", self.curve), ("method", self.method), ("as_keras", self.as_keras)
-        return Query(
-            _compute, how, self.average, needs, certain=one_sided, is_long=self.curve == "PRGAIN"
-        )
+        query = Query(_area, self.average, needs, certain=one_sided, is_long=self.curve == "PRGAIN")
+        return query.read(x, curve=self.curve, method=self.method, as_keras=self.as_keras)
 
 
-def check_options(
-    curve: Curve = "ROC",
-    summation_method: SummationMethod = "careful_interpolation",
-    average: Average = "macro",
-) -> Curve:
-    """Checks the keywords of `compute`, and returns the curve in upper case."""
-    options.one_of("summation_method", summation_method, SummationMethod)
-    options.one_of("average", average, Average)
-    return options.curve_name(curve)
-
-
-def _compute(
-    source: Source, tally: Tally, *, curve: Curve, method: SummationMethod, as_keras: bool
-) -> Array:
+def _area(tally: Tally, *, curve: Curve, method: SummationMethod, as_keras: bool) -> Array:
     if curve == "ROC":
         return roc_area(tally, tie={"minoring": 0.0, "majoring": 1.0}.get(method))
     if curve == "PRGAIN":
-        return _gain_area(sort_cells(source, tally), method, as_keras)
+        return _gain_area(sort_cells(tally), method, as_keras)
     return _pr_area(tally, method, as_keras)
 
 
@@ -209,12 +195,8 @@ def average_precision(x: Readable, *, average: Average = "macro") -> jax.Array:
       >>> print(f"{jaxauc.average_precision(state):.4f}")
       0.8333
     """
-    check_options(average=average)
-    return reading.read(Query(_average_precision, average=average, needs="positives"), x)
-
-
-def _average_precision(source: Source, tally: Tally) -> Array:
-    return mean_precision(tally)
+    options.one_of("average", average, Average)
+    return Query(mean_precision, average, "positives").read(x)
 
 
 def mean_precision(tally: Tally) -> Array:
@@ -262,14 +244,9 @@ def partial_auc(
       >>> print(jaxauc.partial_auc(result, 0.5, standardized=False))
       0.25
     """
-    check_options(average=average)
+    options.one_of("average", average, Average)
     max_fpr = options.fraction("max_fpr", max_fpr, exclude=(0,))
-    query = Query(_partial_auc, (("standardized", standardized),), average, "both classes")
-    return reading.read(query, x, max_fpr)
-
-
-def _partial_auc(source: Source, tally: Tally, max_fpr: Array, *, standardized: bool) -> Array:
-    return partial_area(tally, max_fpr, standardized=standardized)
+    return Query(partial_area, average, "both classes").read(x, max_fpr, standardized=standardized)
 
 
 def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> Array:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name
+from jaxauc._src.inputs.options import Average, BoundedCurve, curve_name, one_of
 from jaxauc._src.inputs.rules import Needs
 from jaxauc._src.numerics.backends import Array, namespace, ordinal, ratio
-from jaxauc._src.readers import areas, reading
+from jaxauc._src.readers import areas
 from jaxauc._src.readers.points import precision
 from jaxauc._src.readers.reading import Query, Readable, takes_readable
-from jaxauc._src.tally import Interval, Source, Split, Tally
+from jaxauc._src.tally import Interval, Split, Tally
 
 # The bounds move outwards by 16 roundings of a float32 near 1, to cover their own arithmetic.
 _MARGIN = 2.0**-20
@@ -40,17 +40,14 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
       >>> print("{:.2f} to {:.2f}".format(*jaxauc.bounds(state)))
       0.25 to 0.75
     """
-    areas.check_options(average=average)
-    curve = curve_name(curve, BoundedCurve)
+    average, curve = one_of("average", average, Average), curve_name(curve, BoundedCurve)
     needs: Needs = "both classes" if curve == "ROC" else "positives"
-    return reading.read(
-        Query(_bounds, (("curve", curve),), average, needs, is_long=True, figures=None), x
-    )
+    return Query(_bounds, average, needs, is_long=True, figures=None).read(x, curve=curve)
 
 
-def _bounds(source: Source, reported: Tally, *, curve: BoundedCurve) -> Interval:
+def _bounds(reported: Tally, *, curve: BoundedCurve) -> Interval:
     value: Any = areas.roc_area(reported) if curve == "ROC" else areas.mean_precision(reported)
-    if not source.binned:
+    if not (source := reported.source).binned:
         return Interval(value, value)
     if curve == "ROC":
         lower, upper = (source.read(split, areas.roc_area) for split in (Split.WORST, Split.BEST))
@@ -73,11 +70,6 @@ def _precision_range(tally: Tally) -> tuple[Array, Array]:
     p, tp, fp = tally.positives, tally.positives_above, tally.negatives_above
     passed = fp + tally.negatives
     least = 1 - ratio(passed * areas.log_growth(p, tp + passed), p)
-    is_one_float, as_a_tie = (
-        ordinal(tally.lowest) == ordinal(tally.highest),
-        precision(tp + p, passed),
-    )
-    lower, upper = (
-        namespace(p).where(is_one_float, as_a_tie, x) for x in (least, precision(tp + p, fp))
-    )
+    is_tie, tied = ordinal(tally.lowest) == ordinal(tally.highest), precision(tp + p, passed)
+    lower, upper = (namespace(p).where(is_tie, tied, x) for x in (least, precision(tp + p, fp)))
     return areas.over_positives(tally, lower), areas.over_positives(tally, upper)

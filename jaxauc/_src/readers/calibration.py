@@ -15,10 +15,10 @@ from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_f
 from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import monotone_cumsum, search, take
-from jaxauc._src.readers import crowding, points, reading
+from jaxauc._src.readers import points, reading
 from jaxauc._src.readers.points import SortedTally, sort_cells, with_ties_found
 from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Tally
 
 # Each bin takes memory for every label, and a curve has no use for more points than this.
 MAX_BINS = 2**16
@@ -90,13 +90,9 @@ def calibration(
             "`update` the softmax, and leave out `from_logits`."
         )
     strategy = options.one_of("strategy", strategy, Strategy)
-    how = ("from_logits", bool(from_logits)), ("num_bins", num_bins), ("strategy", strategy)
     # Even bins have fixed edges, so the order of the rows in a cell hardly matters to them.
-    query = Query(
-        _calibration, how, is_long=True, figures=_figures if strategy == "quantile" else None
-    )
-    result, doubt = reading.evaluate(query, x)
-    crowding.warn_of(doubt, task_of(x))
+    query = Query(_calibration, is_long=True, figures=_figures if strategy == "quantile" else None)
+    result = query.evaluate(x, from_logits=bool(from_logits), num_bins=num_bins, by=strategy)
     if not reading.warn_of_nan(x, result.ece, _OUTSIDE, "rows"):
         reading.warn_of_nan(x, result.ratio, "", "positives", what="The ratio is")
     return reading.for_user(x, result)
@@ -108,23 +104,21 @@ def _figures(result: Calibration) -> tuple[Array, Array]:
     return result.ece, ratio(positives, positives.sum(1, keepdims=True))
 
 
-def _calibration(
-    source: Source, tally: Tally, *, from_logits: bool, num_bins: int, strategy: Strategy
-) -> Calibration:
-    cells = sort_cells(source, tally)
+def _calibration(tally: Tally, *, from_logits: bool, num_bins: int, by: Strategy) -> Calibration:
+    cells = sort_cells(tally)
     xp, dtype = namespace(cells.positives), widest_float(cells.positives)
     positives, negatives = (total.astype(dtype) for total in cells.totals)
     total = positives + negatives
     p, n = (ratio(mass.astype(dtype), total) for mass in (cells.positives, cells.negatives))
     cells = with_ties_found(cells, (p + n).astype(np.float32), _MOST_TIES)
     low = _as_probability(cells.lowest, from_logits)
-    high = _as_probability(cells.highest, from_logits) if source.binned else low
+    high = _as_probability(cells.highest, from_logits) if cells.source.binned else low
     chance = (low + high) / 2
     is_outside = ((cells.highest < 0) | (cells.lowest > 1)) & (not from_logits)
     outside = (is_outside & (cells.positives + cells.negatives > 0)).any(1, keepdims=True)
 
-    if strategy == "quantile":
-        index, passed = _quantile_edges(source, cells, num_bins)
+    if by == "quantile":
+        index, passed = _quantile_edges(cells, num_bins)
     else:
         index, passed = _uniform_edges(cells, low, high, num_bins, from_logits)
     in_bins = functools.partial(_in_bins, index, passed)
@@ -176,7 +170,7 @@ def _uniform_edges(
     return index, xp.where(whole > last, 1, passed)
 
 
-def _quantile_edges(source: Source, cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
+def _quantile_edges(cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
     """The same for bins of equal weight. Only a cell that is known to be no tie is cut.
 
     Of n rows, the quantile q is interpolated at rank `q (n - 1)`. With weights, ranks are counted
@@ -187,7 +181,7 @@ def _quantile_edges(source: Source, cells: SortedTally, num_bins: int) -> tuple[
     up_to = xp.pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], [(0, 0), (0, 1)])
     total, below = up_to[:, :1], up_to[:, 1:]
     row = total
-    for weights in mass, *source.row_weights():
+    for weights in mass, *cells.source.row_weights():
         weights = xp.atleast_2d(xp.asarray(weights, dtype))
         row = xp.minimum(row, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
     # A nearly weightless row must not make the number of ranks overflow.

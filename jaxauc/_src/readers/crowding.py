@@ -24,7 +24,7 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
 from jaxauc._src.numerics.indexing import in_rows, starts_of_runs
 from jaxauc._src.state.kinds import Counts
-from jaxauc._src.tally import Split, Tally
+from jaxauc._src.tally import Split, Tally, TallyReader
 
 TOLERANCE = 0.01
 # The errors of many labels mostly cancel in their mean, unless they share a direction. A plain mean
@@ -56,9 +56,9 @@ class Doubt(NamedTuple):
 _GATHERED = contextvars.ContextVar[list[Doubt] | None]("gathered", default=None)
 
 
-def warn_of(doubt: Doubt | None, task: Task, where: str = "") -> None:
+def warn_of(doubt: Doubt, task: Task, where: str = "") -> None:
     """Warns if there is doubt. `where` names the labels, if `task` cannot."""
-    if doubt is None or not doubt.labels.any():
+    if not doubt.labels.any():
         return
     if (doubts := _GATHERED.get()) is not None:
         doubts.append(doubt)
@@ -100,11 +100,10 @@ class Reported(NamedTuple):
     row_weights: tuple[Array, Array]
 
 
-def report(
-    counts: Counts, estimate: Tally, read: Callable[[Tally], tuple[Any, Any]]
-) -> tuple[Any, Reported]:
+def report(estimate: Tally, read: TallyReader[tuple[Any, Any]]) -> tuple[Any, Reported]:
     """Calls `read`, which gives a result and its figures, and notes what the rule will need."""
-    grid: Any = counts.spec.grid
+    counts: Any = estimate.source
+    grid = counts.spec.grid
     row_weights, locate = counts.row_weights(), estimate.locate_ties
     least = _LEAST_TIED_ROWS * np.maximum(*row_weights)
     ties = np.full((len(least), grid.key.num_bins), np.nan, np.float32)

@@ -1,5 +1,6 @@
 """Curves, and the confusion matrix at given thresholds."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,13 @@ from jaxauc._src.inputs.options import Task, whole_number
 from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace
 from jaxauc._src.numerics.dispatch import is_traced, to_host
 from jaxauc._src.numerics.indexing import last_true, monotone_cumsum, put, search_rows, take
-from jaxauc._src.readers import areas, points, reading
+from jaxauc._src.readers import points
+from jaxauc._src.readers.areas import mean_precision, roc_area
 from jaxauc._src.readers.points import Confusion, sort_cells, with_ties_found
 from jaxauc._src.readers.reading import Query, Readable, is_host_result, takes_readable, task_of
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Tally
+
+_NAN_GIVEN = "a threshold is NaN"
 
 
 class RocCurve(NamedTuple):
@@ -86,9 +90,7 @@ def confusion(
     if thresholds is None:
         if per_label:
             raise ValueError("per_label=True needs thresholds, with one for each label.")
-        return reading.read(
-            Query(_at_every_cell, certain=certain, per_cell=True, stand_in=areas.roc_area), x
-        )
+        return Query(_at_every_cell, certain=certain, per_cell=True, stand_in=roc_area).read(x)
     thresholds = as_array("thresholds", thresholds)
     if isinstance(thresholds, np.ndarray) and not isinstance(x, Exact):
         # The scores were rounded to float32, so a threshold that equals one must be rounded too.
@@ -96,10 +98,8 @@ def confusion(
     elif isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
         thresholds = thresholds.astype(np.longdouble if is_host_result(x) else np.float64)
-    query = Query(
-        _at_thresholds, certain=certain, is_long=True, figures=_rates, cause="a threshold is NaN"
-    )
-    return reading.read(query, x, by_label=(_for_each_label(thresholds, task_of(x), per_label),))
+    query = Query(_at_thresholds, certain=certain, is_long=True, figures=_rates, cause=_NAN_GIVEN)
+    return query.read(x, by_label=(_for_each_label(thresholds, task_of(x), per_label),))
 
 
 def _for_each_label(thresholds: Array, task: Task, per_label: bool | None) -> Array:
@@ -113,40 +113,35 @@ def _for_each_label(thresholds: Array, task: Task, per_label: bool | None) -> Ar
         )
     if per_label:
         leading, shape = shape[: len(axes)], shape[len(axes) :]
-        if len(leading) < len(axes) or any(
-            a not in (1, b) for a, b in zip(leading, axes, strict=True)
-        ):
+        if leading not in itertools.product(*((1, size) for size in axes)):
             raise ValueError(
                 "With per_label=True, the shape of thresholds starts with the slice and label axes "
                 f"{axes}, or 1 for an axis that shares them; got {thresholds.shape}."
             )
     thresholds = thresholds if is_traced(thresholds) else to_host(thresholds)
-    return (
-        namespace(thresholds)
-        .broadcast_to(thresholds, axes + shape)
-        .reshape(task.num_problems, *shape)
-    )
+    thresholds = namespace(thresholds).broadcast_to(thresholds, axes + shape)
+    return thresholds.reshape(task.num_problems, *shape)
 
 
 def _rates(counts: Confusion) -> tuple[Array, ...]:
     return counts.tpr, counts.fpr, counts.precision
 
 
-def _at_every_cell(source: Source, tally: Tally) -> Confusion:
-    return points.at_every_cell(points.running_counts(sort_cells(source, tally)))
+def _at_every_cell(tally: Tally) -> Confusion:
+    return points.at_every_cell(points.running_counts(sort_cells(tally)))
 
 
-def _at_thresholds(source: Source, tally: Tally, thresholds: Array) -> Confusion:
-    cells, xp = sort_cells(source, tally), namespace(tally.positives)
+def _at_thresholds(tally: Tally, thresholds: Array) -> Confusion:
+    cells, xp = sort_cells(tally), namespace(tally.positives)
     asked = thresholds.astype(cells.lowest.dtype).reshape(len(thresholds), -1)
-    wanted = source.snap(asked)
+    wanted = tally.source.snap(asked)
     if cells.is_estimate:
         is_asked = put(xp.zeros_like(cells.positives), points.cell_of(cells.lowest, wanted), 1)
         cells = with_ties_found(cells, is_asked, wanted.shape[1])
-    elif source.binned:
+    elif tally.source.binned:
         # With no estimate, counts are known only at a cell's own threshold.
         wanted = take(cells.thresholds, points.cell_of(cells.thresholds, wanted))
-    counts = points.at_thresholds(source, cells, wanted)
+    counts = points.counts_at(cells, wanted)
     if may_be_true(is_nan := asked != asked):
         counts = jax.tree.map(lambda x: xp.where(is_nan, np.nan, x), counts)
     return jax.tree.map(lambda x: x.reshape(thresholds.shape), counts)
@@ -175,16 +170,13 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
       >>> print(curve.fpr, curve.tpr)
       [0.  0.  0.5 0.5 1. ] [0.  0.5 0.5 1.  1. ]
     """
-    how = (("max_points", _checked(max_points)),)
-    return reading.read(
-        Query(_roc_curve, how, certain=certain, per_cell=True, stand_in=areas.roc_area), x
-    )
+    query = Query(_roc_curve, certain=certain, per_cell=True, stand_in=roc_area)
+    return query.read(x, max_points=_checked(max_points))
 
 
-def _roc_curve(source: Source, tally: Tally, *, max_points: int | None) -> RocCurve:
-    counts = _at_every_cell(source, tally)
-    curve = _thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points)
-    return RocCurve(*curve)
+def _roc_curve(tally: Tally, *, max_points: int | None) -> RocCurve:
+    counts = _at_every_cell(tally)
+    return RocCurve(*_thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points))
 
 
 @takes_readable
@@ -210,16 +202,13 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
       >>> print(curve.recall, curve.precision.round(2))
       [0.  0.5 0.5 1.  1. ] [1.   1.   0.5  0.67 0.5 ]
     """
-    how = (("max_points", _checked(max_points)),)
-    return reading.read(
-        Query(_pr_curve, how, certain=certain, per_cell=True, stand_in=areas.mean_precision), x
-    )
+    query = Query(_pr_curve, certain=certain, per_cell=True, stand_in=mean_precision)
+    return query.read(x, max_points=_checked(max_points))
 
 
-def _pr_curve(source: Source, tally: Tally, *, max_points: int | None) -> PrCurve:
-    counts = _at_every_cell(source, tally)
-    curve = _thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points)
-    return PrCurve(*curve)
+def _pr_curve(tally: Tally, *, max_points: int | None) -> PrCurve:
+    counts = _at_every_cell(tally)
+    return PrCurve(*_thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points))
 
 
 def _checked(max_points: int | None) -> int | None:

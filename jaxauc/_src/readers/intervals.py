@@ -21,9 +21,9 @@ from jaxauc._src.numerics.backends import (
     ratio,
 )
 from jaxauc._src.numerics.dispatch import is_traced
-from jaxauc._src.readers import areas, crowding, reading
-from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
-from jaxauc._src.tally import Interval, PerCell, Source, Tally
+from jaxauc._src.readers import areas, reading
+from jaxauc._src.readers.reading import Query, Readable, takes_readable
+from jaxauc._src.tally import Interval, PerCell, Tally
 
 TOO_FEW_ROWS = "a variance needs more than one row of each class"
 UNKNOWN_WEIGHTS = (
@@ -76,28 +76,21 @@ def confidence_interval(
     """
     level = options.fraction("level", level, exclude=(0, 1))
     method = options.one_of("method", method, IntervalMethod)
-    how = ("frequencies", bool(frequencies)), ("method", method)
-    query = Query(roc_interval, how, needs="both classes", stand_in=areas.roc_area)
-    (interval, is_unknown), doubt = reading.evaluate(query, x, level)
-    crowding.warn_of(doubt, task_of(x))
+    query = Query(roc_interval, needs="both classes", stand_in=areas.roc_area)
+    interval, is_unknown = query.evaluate(x, level, frequencies=bool(frequencies), method=method)
     is_of_weights = not is_traced(is_unknown) and np.any(is_unknown == 1)
     reading.warn_of_nan(x, interval, UNKNOWN_WEIGHTS if is_of_weights else _CAUSE, "both classes")
     return reading.for_user(x, interval)
 
 
 def roc_interval(
-    source: Source,
-    tally: Tally,
-    level: Array,
-    *,
-    frequencies: bool = False,
-    method: IntervalMethod = "logit",
+    tally: Tally, level: Array, *, frequencies: bool = False, method: IntervalMethod = "logit"
 ) -> tuple[Interval, Array]:
     """Each label's `confidence_interval`, and 1 if it is NaN because of `UNKNOWN_WEIGHTS`."""
     auc, masses = areas.roc_area(tally), (tally.positives, tally.negatives)
     by_class = placements(*masses, tally.positives_above, tally.negatives_above)
-    row_weights = (1.0, 1.0) if frequencies else source.row_weights()
-    weights_vary = (False, False) if frequencies else source.weights_vary()
+    row_weights = (1.0, 1.0) if frequencies else tally.source.row_weights()
+    weights_vary = (False, False) if frequencies else tally.source.weights_vary()
     xp, variances, sizes = namespace(auc), [], []
     is_unknown = xp.zeros_like(auc)
     for side, placement in enumerate(by_class):

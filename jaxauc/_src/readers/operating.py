@@ -12,17 +12,13 @@ from jaxauc._src.inputs.options import Average, Goal
 from jaxauc._src.numerics.backends import Array, ArrayLike, from_ordinal, namespace, ordinal, ratio
 from jaxauc._src.numerics.dispatch import each_in_turn
 from jaxauc._src.numerics.indexing import first_true, last_true, put, take
-from jaxauc._src.readers import crowding, points, reading
-from jaxauc._src.readers.points import (
-    Confusion,
-    OperatingPoint,
-    SortedTally,
-    TopRows,
-    sort_cells,
-    with_ties_found,
-)
-from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.readers import points, reading
+from jaxauc._src.readers.points import Confusion, SortedTally, TopRows
+from jaxauc._src.readers.reading import Query, Readable, takes_readable
+from jaxauc._src.tally import Tally
+
+# The limits that were given, by their keyword: a budget of rows, or else an `_allowed_error`.
+type Limits = dict[str, Array]
 
 # How many thresholds are tried inside a cell through which a limit passes. With this many, even a
 # cell that holds every row is cut to within 0.4% of them.
@@ -108,13 +104,10 @@ def operating_point(
         figures = _TOP_ROWS if "max_predicted" in limits else _RATES
     else:
         figures = _GOALS[maximize]
-    query = Query(
-        _operating_points, (("goal", maximize),), figures=figures, certain=certain, is_long=True
-    )
-    point, doubt = reading.evaluate(query, x, limits)
-    crowding.warn_of(doubt, task_of(x))
+    query = Query(_operating_points, figures=figures, certain=certain, is_long=True)
+    point = query.evaluate(x, limits, goal=maximize)
     if max_predicted is None:
-        point = OperatingPoint(*point)
+        point = points.OperatingPoint(*point)
     is_unmet = reading.warn_of_nan(x, point, "no threshold meets the limits", "both classes")
     if max_predicted is not None and not is_unmet:
         reading.warn_of_nan(x, point.precision, _NO_ROWS, "rows", what="The precision and lift are")
@@ -152,14 +145,10 @@ def _meets(name: str, limit: Array, counts: Confusion) -> Array:
     return (wrong <= allowed) & (wrong + right > 0)
 
 
-def _operating_points(
-    source: Source, tally: Tally, limits: dict[str, Array], *, goal: Goal | None
-) -> TopRows:
-    cells = sort_cells(source, tally)
+def _operating_points(tally: Tally, limits: Limits, *, goal: Goal | None) -> TopRows:
+    cells = points.sort_cells(tally)
     running = points.running_counts(cells)
-    best = functools.partial(
-        _best_point, source, cells, running, points.at_every_cell(running), goal=goal
-    )
+    best = functools.partial(_best_point, cells, running, points.at_every_cell(running), goal)
     xp, shape = namespace(cells.lowest), np.broadcast_shapes(*(x.shape for x in limits.values()))
     if not shape:
         return best(limits)
@@ -169,13 +158,7 @@ def _operating_points(
 
 
 def _best_point(
-    source: Source,
-    cells: SortedTally,
-    running: Confusion,
-    counts: Confusion,
-    limits: dict[str, Array],
-    *,
-    goal: Goal | None,
+    cells: SortedTally, running: Confusion, counts: Confusion, goal: Goal | None, limits: Limits
 ) -> TopRows:
     """The best point for one value of each limit.
 
@@ -185,7 +168,7 @@ def _best_point(
     xp = namespace(cells.positives)
     if cells.is_estimate:
         crossed = [_last_change(_meets(*limit, counts)) for limit in limits.items()]
-        inner = (_inside(source, cells, running, index) for index in crossed)
+        inner = (_inside(cells, running, index) for index in crossed)
         counts = jax.tree.map(lambda *fields: xp.concatenate(fields, 1), counts, *inner)
 
     positives, negatives = cells.totals
@@ -206,8 +189,7 @@ def _best_point(
         allowed = allowed & (value == xp.where(allowed, value, -np.inf).max(1, keepdims=True))
 
     best, found = first_true(allowed)[:, None], allowed.any(1)
-    fields = (xp.where(found, take(x, best)[:, 0], np.nan) for x in counts)
-    return TopRows(*fields)
+    return TopRows(*(xp.where(found, take(x, best)[:, 0], np.nan) for x in counts))
 
 
 def _last_change(flags: Array) -> Array:
@@ -216,15 +198,15 @@ def _last_change(flags: Array) -> Array:
     return last_true(flags != before)[:, None]
 
 
-def _inside(source: Source, cells: SortedTally, running: Confusion, index: Array) -> Confusion:
+def _inside(cells: SortedTally, running: Confusion, index: Array) -> Confusion:
     """The counts at evenly spaced thresholds inside one cell of each label. A tie is not split."""
     xp = namespace(index)
-    cells = with_ties_found(cells, put(xp.zeros_like(cells.positives), index, 1), 1)
+    cells = points.with_ties_found(cells, put(xp.zeros_like(cells.positives), index, 1), 1)
     low, high = (ordinal(take(end, index)) for end in (cells.lowest, cells.highest))
     steps = np.arange(_STEPS, dtype=np.float32)[None] / _STEPS
     inner = from_ordinal(high - (steps * (high - low + 1).astype(np.float32)).astype(np.int32))
     thresholds = xp.where(take(cells.is_tie, index), take(cells.thresholds, index), inner)
-    return points.at_thresholds(source, cells, thresholds, running)
+    return points.counts_at(cells, thresholds, running)
 
 
 @takes_readable
@@ -247,17 +229,12 @@ def equal_error_rate(x: Readable, *, average: Average = "macro") -> jax.Array:
       0.25
     """
     options.one_of("average", average, Average)
-    return reading.read(Query(_equal_error_rate, average=average, needs="both classes"), x)
+    return Query(_equal_error_rate, average, "both classes").read(x)
 
 
-def _equal_error_rate(source: Source, tally: Tally) -> Array:
-    (p, tpr), (n, fpr) = (
-        (ratio(mass, total), ratio(above, total))
-        for mass, above, total in [
-            (tally.positives, tally.positives_above, tally.totals[0]),
-            (tally.negatives, tally.negatives_above, tally.totals[1]),
-        ]
-    )
+def _equal_error_rate(tally: Tally) -> Array:
+    p, tpr = (ratio(x, tally.totals[0]) for x in (tally.positives, tally.positives_above))
+    n, fpr = (ratio(x, tally.totals[1]) for x in (tally.negatives, tally.negatives_above))
     # The two errors are equal where the two rates add up to 1.
     return (n * ratio((1 - tpr - fpr).clip(0, p + n), p + n)).sum(-1)
 
@@ -285,10 +262,10 @@ def precision_at_k(x: Readable, k: ArrayLike) -> jax.Array:
     k = options.amounts("k", k, allow_zero=False)
     if not k.size:
         raise ValueError(f"An array of k needs at least one; got shape {k.shape}.")
-    return reading.read(Query(_precision_at_k, needs="rows"), x, k)
+    return Query(_precision_at_k, needs="rows").read(x, k)
 
 
-def _precision_at_k(source: Source, tally: Tally, k: Array) -> Array:
+def _precision_at_k(tally: Tally, k: Array) -> Array:
     mass, above = tally.positives + tally.negatives, tally.positives_above + tally.negatives_above
     chance = ratio(tally.positives, mass)
 

@@ -35,7 +35,7 @@ from jaxauc._src.numerics.indexing import (
     take,
     top_indices,
 )
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Tally
 
 # Ties are looked for this many at a time, which takes a few megabytes.
 _TIES_AT_ONCE = 1024
@@ -62,19 +62,19 @@ class SortedTally(Tally):
         )[0]
 
 
-def sort_cells(source: Source, tally: Tally) -> SortedTally:
+def sort_cells(tally: Tally) -> SortedTally:
     """The tally in order. Estimated masses are rounded if the counts were whole numbers."""
+    xp, source = namespace(tally.lowest), tally.source
     fields = tally.positives, tally.negatives, tally.lowest, tally.highest
+    as_sorted = functools.partial(SortedTally, locate_ties=tally.locate_ties, source=source)
     if tally.above is None:  # Fixed grids, buffers and exact results are in order already.
         if source.binned or not source.rounds_scores:
-            return SortedTally(*fields, thresholds=tally.lowest)
+            return as_sorted(*fields, thresholds=tally.lowest)
         # A buffer's cells can repeat a score, and the first of each run stands for its rows.
         scores = ordinal(tally.lowest)
-        is_first = scores != namespace(scores).roll(scores, 1, 1)
-        return SortedTally(
-            *fields, thresholds=from_ordinal(_with_room_to_round(scores, scores, is_first))
-        )
-    xp, order = namespace(tally.lowest), ascending_order(-ordinal(tally.lowest))
+        edges = _with_room_to_round(scores, scores, scores != xp.roll(scores, 1, 1))
+        return as_sorted(*fields, thresholds=from_ordinal(edges))
+    order = ascending_order(-ordinal(tally.lowest))
     (*masses, lowest, highest), imbalances = jax.tree.map(
         lambda x: take(x, order) if np.ndim(x) else x, (fields, tally.imbalances)
     )
@@ -82,9 +82,7 @@ def sort_cells(source: Source, tally: Tally) -> SortedTally:
     p, n = (xp.where(are_whole, _rounded(mass), mass) for mass in masses)
     edges = _with_room_to_round(ordinal(lowest), ordinal(highest), p + n > 0)
     thresholds = from_ordinal(_without_idle_subnormals(edges, p + n > 0))
-    return SortedTally(
-        p, n, lowest, highest, imbalances, locate_ties=tally.locate_ties, thresholds=thresholds
-    )
+    return as_sorted(p, n, lowest, highest, imbalances, thresholds=thresholds)
 
 
 def _rounded(mass: Array) -> Array:
@@ -304,9 +302,7 @@ def cell_of(edges: Array, scores: Array) -> Array:
     return count_above(edges, scores, inclusive=False).clip(max=edges.shape[1] - 1)
 
 
-def at_thresholds(
-    source: Source, cells: SortedTally, thresholds: Array, running: Confusion | None = None
-) -> Confusion:
+def counts_at(cells: SortedTally, thresholds: Array, running: Confusion | None = None) -> Confusion:
     """The counts at any thresholds, as `(labels, n)`. Pass the `running_counts` if they are known.
 
     Rows are spread evenly over a cell. A tie is taken to reach any threshold that it could equal.
@@ -326,7 +322,7 @@ def at_thresholds(
 
     def divide(mass: Array, above: Array, below: Array) -> tuple[Array, Array]:
         part = passed * take(mass, cut)
-        part = xp.where(source.are_whole(), part.round(), part)
+        part = xp.where(cells.source.are_whole(), part.round(), part)
         rest = take(below, cut + 1) + (take(mass, cut) - part)
         return take(above, whole) + part, xp.where(whole == cut, rest, 0)
 

@@ -1,15 +1,14 @@
 """The one wrapper around every reader, which turns a state into the figure that a user sees.
 
-A reader is a function of a source, its tally and any arrays. It gives a tree of arrays, each with
-the labels first. The wrapper does the rest: it runs the reader in NumPy or under `jit`, a few
-labels at a time; puts NaN where a label has no value; averages the labels; and gives the warnings.
-`tally.py` defines a source and a tally.
+A reader is a function of a tally and any further arrays. It gives a tree of arrays, each with the
+labels first. A `Query` does the rest: it runs the reader in NumPy or under `jit`, a few labels at a
+time; puts NaN where a label has no value; averages the labels; and gives the warnings.
 """
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -33,7 +32,7 @@ from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
 from jaxauc._src.numerics.dispatch import in_blocks
 from jaxauc._src.readers import crowding
-from jaxauc._src.state.kinds import Counts, Sums
+from jaxauc._src.state.kinds import Losses, Sums
 from jaxauc._src.state.state import State, unpack
 from jaxauc._src.tally import Source, Split, Tally
 
@@ -177,17 +176,16 @@ def for_user(x: Readable, result: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Query:
-    """A reader, and what the wrapper should do around it.
+    """A reader, and what to do around it.
 
     Attributes:
-      reader: A function of a source, its tally, any arrays and the options.
-      options: The reader's static keywords, as pairs of a name and a value.
+      reader: A function of a tally, any arrays and any static keywords.
       average: How to combine the labels.
       needs: Which classes a label must have, to have a value.
       certain: Give the reader a tally with no estimate.
-      per_cell: The result has an entry for each cell, so the tally must keep its empty cells.
-      is_long: The reader takes seconds to compile. `Source.read` would compile it twice, for
-        divided and for whole bins, so under `jit` it gets the tally of fixed length instead.
+      per_cell: The result has an entry for each cell, so the tally must be padded.
+      is_long: The reader takes seconds to compile. It would be compiled twice, for divided and for
+        whole bins, so under `jit` it gets a padded tally, which has one shape for both.
       figures: A function from the result to the numbers in it that a `CrowdingWarning` is about,
         such as the rates of a confusion matrix. With None, the result is never in doubt.
       stand_in: A function of the tally to judge in place of the result, as an area for a curve.
@@ -195,7 +193,6 @@ class Query:
     """
 
     reader: Callable[..., Any]
-    options: tuple[tuple[str, Any], ...] = ()
     average: Mean = None
     needs: Needs = "nothing"
     certain: bool = False
@@ -205,22 +202,98 @@ class Query:
     stand_in: Callable[[Tally], Array] | None = None
     cause: str = ""
 
+    def read(self, x: Readable, *arrays: Any, **keywords: Any) -> Any:
+        """Calls `evaluate`, says why the result has any NaN, and gives it in the user's types."""
+        result = self.evaluate(x, *arrays, **keywords)
+        # A reader that needs nothing, such as a curve, still has NaN rates if a class is missing.
+        needs = "both classes" if self.needs == "nothing" else self.needs
+        warn_of_nan(x, result, self.cause, needs, self.average)
+        return for_user(x, result)
 
-def read(query: Query, x: Readable, *arguments: Any, by_label: tuple[Array, ...] = ()) -> Any:
-    """Calls a reader as `evaluate` does, warns of crowding or NaN, and gives the user's result."""
-    result, doubt = evaluate(query, x, *arguments, by_label=by_label)
-    task = task_of(x)
-    # A micro average has pooled the labels, so its doubt is by slice.
-    crowding.warn_of(doubt, task._replace(size=1) if query.average == "micro" else task)
-    # A reader that needs nothing, such as a curve, still has NaN rates if a class is missing.
-    warn_of_nan(
-        x,
-        result,
-        query.cause,
-        "both classes" if query.needs == "nothing" else query.needs,
-        query.average,
+    def evaluate(self, x: Readable, *arrays: Any, by_label: tuple = (), **keywords: Any) -> Any:
+        """Calls the reader, and warns of crowding. Outside `jit` it compiles nothing.
+
+        Args:
+          x: The state, buffer or exact result to read.
+          *arrays: Arrays for the reader, which all labels share.
+          by_label: Further arrays for the reader, each with the labels first.
+          **keywords: The reader's static keywords.
+
+        Returns:
+          The result, with the slice and label axes that the user knows.
+        """
+        if isinstance(source := source_of(x), Losses):
+            raise ValueError(
+                f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state "
+                "with `jaxauc.log_loss`."
+            )
+        static = tuple(keywords.items())
+        return dispatch.host_first(_evaluate, source, arrays, by_label, query=self, static=static)
+
+
+def _evaluate(source: Any, arrays: tuple, by_label: tuple, *, query: Query, static: tuple) -> Any:
+    """The work of `Query.evaluate`, in NumPy or under `jit`."""
+    # A jitted function may close over a state, which the compiler would then see as a constant.
+    source = opaque(source, jax.tree.leaves(source)[0])
+    counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
+    split = Split.CERTAIN if query.certain else Split.ESTIMATE
+    is_on_host = dispatch.is_on_host(source)
+    padded = query.per_cell or (query.is_long and not is_on_host)
+    can_warn = is_on_host and query.figures and not is_silenced(CrowdingWarning)
+    figures = query.figures or jax.tree.leaves
+
+    def call(tally: Tally, by_label: Iterable[Array]) -> Any:
+        return query.reader(tally, *arrays, *by_label, **dict(static))
+
+    def read_block(block: tuple[Source, tuple]) -> Any:
+        """The result of a few labels, what the crowding rule needs of it, and their totals."""
+        source, by_label = block
+
+        def with_figures(tally: Tally) -> tuple[Any, Any]:
+            result = call(tally, by_label)
+            return result, query.stand_in(tally) if query.stand_in else figures(result)
+
+        def of_tally(tally: Tally) -> Any:
+            if can_warn and tally.is_estimate:
+                return *crowding.report(tally, with_figures), tally.totals
+            return call(tally, by_label), None, tally.totals
+
+        return source.read(split, of_tally, padded)
+
+    def read_order(order: Exact, labels: np.ndarray) -> Any:
+        """The figures that these labels would have, with their rows in another order."""
+        own = [x[labels] for x in by_label]
+        return order.read(split, query.stand_in or (lambda tally: figures(call(tally, own))))
+
+    result, reported, (p, n) = _few_at_a_time(read_block, (counted, by_label))
+    # A pooled tally has one label a slice, and the invalid rows of all.
+    totals = LabelTotals(p[:, 0], n[:, 0], source.invalid.reshape(len(p), -1))
+    average = functools.partial(over_labels, source.task, totals, query.needs, query.average)
+    if reported:
+        has_value = totals.has_value(query.needs)
+        doubt = crowding.find_doubt(counted, reported, has_value, read_order, average)
+        crowding.warn_of(doubt, source.task if counted is source else source.task._replace(size=1))
+    return jax.tree.map(average, result)
+
+
+def _few_at_a_time(measure: Callable[[Any], Any], whole: tuple[Any, Any]) -> Any:
+    """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
+    if isinstance(counts := whole[0], Exact):
+        return measure(whole)
+
+    def in_blocks_of(slots: int) -> Any:
+        return in_blocks(measure, whole, max(slots // counts.store[0][0].size, 1))
+
+    if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
+        return in_blocks_of(_CPU_SLOTS)
+    return jax.lax.platform_dependent(
+        cpu=lambda: in_blocks_of(_CPU_SLOTS), default=lambda: in_blocks_of(_ACCELERATOR_SLOTS)
     )
-    return for_user(x, result)
+
+
+def label_totals_of(x: Readable) -> LabelTotals:
+    source = source_of(x)
+    return dispatch.host_first(type(source).label_totals, source)
 
 
 def warn_of_nan(
@@ -245,100 +318,6 @@ def warn_of_nan(
         causes = [explain(x, needs=needs, averaged=True) or cause]
     warn(f"{what} NaN: {'; '.join(filter(None, causes))}.", NaNWarning)
     return True
-
-
-def evaluate(
-    query: Query, x: Readable, *arguments: Any, by_label: tuple[Array, ...] = ()
-) -> tuple[Any, crowding.Doubt | None]:
-    """Calls a reader, and warns of nothing. Outside `jit` it runs in NumPy, and compiles nothing.
-
-    Args:
-      query: The reader, and what to do around it.
-      x: The state, buffer or exact result to read.
-      *arguments: Arrays for the reader, which all labels share.
-      by_label: Further arrays for the reader, each with the labels first.
-
-    Returns:
-      The result, with the axes that the user knows, and any doubt about it.
-    """
-    source = source_of(x)
-    if not isinstance(source, Counts | Exact):
-        raise ValueError(
-            f"Expected an AUC state; got one of {source.spec.setting}. Read a log loss state with "
-            "`jaxauc.log_loss`."
-        )
-    return dispatch.host_first(_evaluate, source, arguments, by_label, query=query)
-
-
-def _evaluate(
-    source: Any, arguments: tuple[Any, ...], by_label: tuple[Array, ...], *, query: Query
-) -> tuple[Any, crowding.Doubt | None]:
-    # A jitted function may close over a state, which the compiler would then see as a constant.
-    source = opaque(source, jax.tree.leaves(source)[0])
-    counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
-    split = Split.CERTAIN if query.certain else Split.ESTIMATE
-    is_on_host = dispatch.is_on_host(source)
-    can_warn = is_on_host and query.figures and not is_silenced(CrowdingWarning)
-    figures = query.figures or jax.tree.leaves
-
-    def call(source: Source, tally: Tally, by_label: tuple[Array, ...]) -> Any:
-        return query.reader(source, tally, *arguments, *by_label, **dict(query.options))
-
-    def read_block(block: tuple[Any, tuple[Array, ...]]) -> Any:
-        source, by_label = block
-
-        def with_figures(tally: Tally) -> tuple[Any, Any]:
-            result = call(source, tally, by_label)
-            return result, query.stand_in(tally) if query.stand_in else figures(result)
-
-        def of_tally(tally: Tally) -> Any:
-            if can_warn and tally.is_estimate:
-                return *crowding.report(source, tally, with_figures), tally.totals
-            return call(source, tally, by_label), None, tally.totals
-
-        if query.per_cell or (query.is_long and not is_on_host):
-            return of_tally(source.tally(split))
-        return source.read(split, of_tally)
-
-    def read_order(order: Exact, labels: np.ndarray) -> Any:
-        tally = order.tally(split)
-        if query.stand_in:
-            return query.stand_in(tally)
-        return figures(call(order, tally, tuple(x[labels] for x in by_label)))
-
-    result, reported, (positives, negatives) = _few_at_a_time(read_block, (counted, by_label))
-    # A pooled tally has one label a slice, and the invalid rows of all.
-    totals = LabelTotals(
-        positives[:, 0], negatives[:, 0], source.invalid.reshape(len(positives), -1)
-    )
-    average = functools.partial(over_labels, source.task, totals, query.needs, query.average)
-    doubt = reported and crowding.find_doubt(
-        counted, reported, totals.has_value(query.needs), read_order, average
-    )
-    return jax.tree.map(average, result), doubt
-
-
-def _few_at_a_time(measure: Callable[[Any], Any], whole: tuple[Any, Any]) -> Any:
-    """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
-    if isinstance(counts := whole[0], Exact):
-        return measure(whole)
-
-    def in_blocks_of(slots: int) -> Any:
-        return in_blocks(measure, whole, max(slots // counts.store[0][0].size, 1))
-
-    if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
-        return in_blocks_of(_CPU_SLOTS)
-    return jax.lax.platform_dependent(
-        cpu=lambda: in_blocks_of(_CPU_SLOTS), default=lambda: in_blocks_of(_ACCELERATOR_SLOTS)
-    )
-
-
-def label_totals_of(x: Readable) -> LabelTotals:
-    return dispatch.host_first(_label_totals, source_of(x))
-
-
-def _label_totals(source: Sums | Exact) -> LabelTotals:
-    return source.label_totals()
 
 
 def explain(x: Readable, **options: Any) -> str:

@@ -9,17 +9,11 @@ import numpy as np
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.explanations import CrowdingWarning, silenced
 from jaxauc._src.inputs.options import Average
-from jaxauc._src.inputs.rules import Cause
+from jaxauc._src.inputs.rules import Cause, Needs
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.readers import areas, reading
-from jaxauc._src.readers.reading import (
-    Readable,
-    sorted_once,
-    source_of,
-    takes_readable,
-    task_of,
-)
+from jaxauc._src.readers.reading import Readable, source_of, takes_readable, task_of
 from jaxauc._src.readers.select import pool
 from jaxauc._src.state.kinds import Losses, Sums
 from jaxauc._src.state.state import State, unpack
@@ -46,9 +40,8 @@ class Totals(NamedTuple):
 def mean_loss(losses: Any, *, average: Average = "macro", normalized: bool = False) -> Array:
     """The figure of a log loss state, averaged over its labels."""
     counted, loss = losses.by_label(pooled=average == "micro", normalized=normalized)
-    return reading.over_labels(
-        losses.task, counted, "both classes" if normalized else "rows", average, loss
-    )
+    needs: Needs = "both classes" if normalized else "rows"
+    return reading.over_labels(losses.task, counted, needs, average, loss)
 
 
 @takes_readable
@@ -139,7 +132,7 @@ def _contents(x: Readable) -> list[str]:
 
 
 def _figures(x: Readable) -> list[str]:
-    x = sorted_once(x)
+    x = reading.sorted_once(x)
     task, counted = task_of(x), reading.label_totals_of(x)
     invalid = task.by_slice(counted.invalid)
     # Every slice reports the rows whose slice is unknown, and they must count only once.
@@ -154,7 +147,8 @@ def _figures(x: Readable) -> list[str]:
         if isinstance(source_of(x), Losses):
             shown.append(f"log_loss={dispatch.host_first(mean_loss, source_of(pool(x))):.4f}")
         elif task.num_problems <= _MOST_READ:
-            shown.append(f"auc={reading.evaluate(areas.Area().query, pool(x))[0]:.4f}")
+            auc = reading.Query(areas.roc_area, "macro", "both classes").evaluate(pool(x))
+            shown.append(f"auc={auc:.4f}")
     return shown
 
 

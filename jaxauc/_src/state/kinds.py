@@ -7,7 +7,7 @@ see its arrays.
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, ClassVar, Protocol
 
 import jax
@@ -32,7 +32,7 @@ from jaxauc._src.state.store import (
     sum_by_label,
     total_by_label,
 )
-from jaxauc._src.tally import Grid, Split, Tally
+from jaxauc._src.tally import Grid, Source, Split, Tally, TallyReader
 
 
 class Spec(Protocol):
@@ -141,23 +141,22 @@ class AucSpec:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Counts(Sums):
+class Counts(Sums, Source):
     """An AUC state, as a `Source` for readers."""
 
     spec: AucSpec = dataclasses.field(metadata={"static": True})
     binned: ClassVar[bool] = True
     rounds_scores: ClassVar[bool] = True
 
-    def _table_by_class(self, number: int) -> Array:
-        return self.table(number).swapaxes(0, 1)
+    def read[T](self, split: Split, reader: TallyReader[T], padded: bool = False) -> T:
+        def with_source(tally: Tally) -> T:
+            return reader(dataclasses.replace(tally, source=self))
 
-    def tally(self, split: Split) -> Tally:
-        return self.spec.grid.tally(self._table_by_class, split)
-
-    def read[Result](self, split: Split, reader: Callable[[Tally], Result]) -> Result:
-        return self.spec.grid.read(self._table_by_class, split, reader)
+        grid = self.spec.grid
+        return grid.read(lambda i: self.table(i).swapaxes(0, 1), split, with_source, padded)
 
     def pooled(self) -> "Counts":
+        """The counts with each slice's labels pooled into one, for a micro average."""
         return jax.tree.map(lambda limb: self.task.by_slice(limb).sum(1), self)
 
     def row_weights(self) -> tuple[Array, Array]:

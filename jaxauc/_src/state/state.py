@@ -38,9 +38,7 @@ class State(NamedTuple):
         return self + other
 
     def __repr__(self) -> str:
-        from jaxauc._src.readers.totals import (
-            describe,
-        )  # It needs the readers, which import this module.
+        from jaxauc._src.readers.totals import describe  # The readers import this module.
 
         return describe(self)
 

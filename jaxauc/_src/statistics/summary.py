@@ -15,18 +15,10 @@ from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array
 from jaxauc._src.readers import areas, crowding, reading
 from jaxauc._src.readers.intervals import UNKNOWN_WEIGHTS, roc_interval
-from jaxauc._src.readers.reading import (
-    Query,
-    Readable,
-    mean_of_defined,
-    sorted_once,
-    source_of,
-    takes_readable,
-    task_of,
-)
+from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
 from jaxauc._src.readers.select import pool, select
 from jaxauc._src.state.kinds import Sums
-from jaxauc._src.tally import Source, Tally
+from jaxauc._src.tally import Tally
 
 _COUNTS = "positives", "negatives", "invalid"
 _INTERVAL = "roc_auc_lower", "roc_auc_upper"
@@ -104,7 +96,7 @@ def summary(
         labels.append("macro")
         for name, values in columns.items():
             defined = np.isfinite(values) & is_sound.all(1, keepdims=True)
-            mean = mean_of_defined(values, defined & (name not in _COUNTS + _INTERVAL))
+            mean = reading.mean_of_defined(values, defined & (name not in _COUNTS + _INTERVAL))
             columns[name] = np.column_stack([values, mean])
 
     table = {"slice": [name for name in slices for _ in labels], "label": labels * len(slices)}
@@ -144,12 +136,12 @@ def _columns(x: Readable, readers: Readers, level: Array | None) -> tuple[dict[s
     That is whether each label is sound, whether its weights leave it with no interval, and how far
     off its figures could be, or 0 if they are not in doubt.
     """
-    result = sorted_once(x)
-    query = Query(_figures, needs="positives", stand_in=_areas)
-    figures, doubt = reading.evaluate(query, result, level)
+    result = reading.sorted_once(x)
+    with crowding.gathered() as doubts:
+        figures = Query(_figures, needs="positives", stand_in=_areas).evaluate(result, level)
     columns = {name: np.ravel(values).astype(float) for name, values in figures.items()}
-    columns |= zip(_COUNTS, _counts(source_of(result)), strict=True)
-    margins = np.zeros(task_of(x).num_problems) if doubt is None else doubt.margin * doubt.labels
+    columns |= zip(_COUNTS, _counts(reading.source_of(result)), strict=True)
+    margins = doubts[0].margin * doubts[0].labels if doubts else np.zeros(task_of(x).num_problems)
     columns |= {name: np.zeros(len(margins)) for name in readers}
     for i, one in enumerate(_each(x) if readers else ()):
         with silenced(NaNWarning), crowding.gathered() as doubts:
@@ -165,10 +157,10 @@ def _areas(tally: Tally) -> Any:
     return {"roc_auc": auc, "average_precision": areas.mean_precision(tally)}
 
 
-def _figures(source: Source, tally: Tally, level: Array | None) -> dict[str, Array]:
+def _figures(tally: Tally, level: Array | None) -> dict[str, Array]:
     if level is None:
         return _areas(tally)
-    interval, is_unknown = roc_interval(source, tally, level)
+    interval, is_unknown = roc_interval(tally, level)
     return _areas(tally) | dict(zip(_INTERVAL, interval, strict=True), lacks_interval=is_unknown)
 
 
