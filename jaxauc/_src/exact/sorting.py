@@ -13,15 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import Array, as_float32, from_ordinal, namespace, ordinal, ratio
+from jaxauc._src.numerics import indexing
+from jaxauc._src.numerics.backends import Array, as_float32, from_ordinal, ordinal, ratio
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.indexing import (
-    count_before,
-    number_runs,
-    running_max,
-    sort_pairs,
-    starts_of_runs,
-)
+from jaxauc._src.numerics.indexing import count_before, running_max, starts_of_runs
 
 
 def sortable(scores: Array) -> Array:
@@ -59,9 +54,7 @@ def by_score(
     return Bins(_stack(tuple(bins.scores for bins in each), "edge"), *masses)
 
 
-def _weighted_bins(
-    distinct: Array, by_class: tuple[Array, Array], add_up: Callable[[Array], Array]
-) -> Bins:
+def _weighted_bins(distinct: Array, by_class: tuple[Array, ...], add_up: Callable) -> Bins:
     """The bins of sorted rows with weights.
 
     `by_class` has each row's weight as a positive and as a negative, and `add_up` sums a value of
@@ -109,9 +102,7 @@ def as_thresholds(scores: Array) -> Array:
     """Sorted scores as floats, with +inf for the empty first bin."""
     if scores.dtype.kind == "f":
         return scores
-    return namespace(scores).pad(
-        scores[:, 1:].astype(float), [(0, 0), (1, 0)], constant_values=np.inf
-    )
+    return indexing.pad(scores[:, 1:].astype(float), 1, 0, np.inf)
 
 
 def _stack(rows: tuple[Any, ...], padding: Literal["edge", "constant"]) -> np.ndarray:
@@ -201,9 +192,7 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
     return scores, positive
 
 
-def _on_device(
-    scores: jax.Array, positive: jax.Array, valid: Array, weights: jax.Array | None
-) -> Bins:
+def _on_device(scores: jax.Array, positive: jax.Array, valid: Array, weights: Any) -> Bins:
     """A bin for each row, so that the length is static. The last row of a tie holds its mass."""
     top = _top(scores.dtype)
     if scores.shape == (0,):
@@ -213,7 +202,7 @@ def _on_device(
     # Absent rows join the lowest score, where they add nothing.
     keys = _descending_keys(jnp.where(amounts > 0, scores, 0))
     keys = jnp.where(amounts > 0, keys, keys.max(where=amounts > 0, initial=keys.min()))
-    keys, signed = sort_pairs(keys, jnp.where(positive, amounts, -amounts))
+    keys, signed = indexing.sort_pairs(keys, jnp.where(positive, amounts, -amounts))
     scores = jnp.pad(_scores_of(keys, scores.dtype), (1, 0), constant_values=top)
     starts = starts_of_runs(keys)
 
@@ -228,7 +217,7 @@ def _on_device(
 
     if weights is None:
         return Bins(scores, count(signed > 0), count(signed < 0))
-    run, by_class = number_runs(keys), (jnp.maximum(signed, 0), jnp.maximum(-signed, 0))
+    run, by_class = indexing.number_runs(keys), (jnp.maximum(signed, 0), jnp.maximum(-signed, 0))
     return _weighted_bins(scores, by_class, lambda x: at_ends(sum_runs(run, x)[run]))
 
 

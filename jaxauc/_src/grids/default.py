@@ -65,12 +65,9 @@ class DefaultGrid(DividedGrid):
 
     def digits(self, tables: Tables) -> list[Digit]:
         part_bits, (bins, parts) = self.key.low_bits - self.leaf_bits, self.num_divided
-        return [
-            Digit(
-                self.key, part_bits, self.leaf_bits, bins, (tables(2), *self.by_hash_bit(tables(1)))
-            ),
-            Digit(self.key, self.leaf_bits, 0, parts, (tables(3),)),
-        ]
+        of_parts = tables(2), *self.by_hash_bit(tables(1))
+        part = Digit(self.key, part_bits, self.leaf_bits, bins, of_parts)
+        return [part, Digit(self.key, self.leaf_bits, 0, parts, (tables(3),))]
 
 
 # `key.Runs` says how to read these. For example, `2**-8, 8, 1 / 2` gives each octave from 2**-8 to

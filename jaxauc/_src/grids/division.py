@@ -23,19 +23,10 @@ import jax
 import numpy as np
 
 from jaxauc._src.grids.key import INFINITY, MonotoneKey
+from jaxauc._src.numerics import indexing
 from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, opaque, ordinal, ratio
 from jaxauc._src.numerics.dispatch import if_needed
-from jaxauc._src.numerics.indexing import (
-    first_true,
-    in_rows,
-    last_true,
-    look_up,
-    put,
-    sum_after,
-    sum_at,
-    sum_before,
-    top_indices,
-)
+from jaxauc._src.numerics.indexing import look_up, put, sum_after, sum_at, sum_before
 from jaxauc._src.tally import Grid, Split, Tables, Tally, TallyReader
 
 # A label is not divided if no bin holds more than this share of a class. No rate could then be off
@@ -121,7 +112,7 @@ class Cells(NamedTuple):
         A label with fewer of them than another is padded with copies of one of its empty cells.
         """
         is_kept = self.mass.any(0) | (self.lowest + self.size > INFINITY)[0] & (self.size[0] > 0)
-        index = in_rows(np.nonzero(is_kept)[1], is_kept.sum(1), is_kept.argmin(1)[:, None])
+        index = indexing.in_rows(is_kept.nonzero()[1], is_kept.sum(1), is_kept.argmin(1)[:, None])
         return jax.tree.map(lambda field: look_up(field, index), self)
 
 
@@ -161,7 +152,7 @@ class DividedGrid(Grid):
         if not padded:
             return if_needed(is_heavy, lambda: of(divided()), lambda: of(bins))
         spare = sum(digit.num_divided << digit.bits for digit in self.digits(tables))
-        pad = functools.partial(namespace(bins.mass).pad, pad_width=[(0, 0), (0, 0), (0, spare)])
+        pad = functools.partial(indexing.pad, before=0, after=spare)
         return of(if_needed(is_heavy, divided, lambda: jax.tree.map(pad, bins)))
 
     def _bins(self, tables: Tables) -> tuple[Cells, Array]:
@@ -207,7 +198,7 @@ def _highest_priority(cells: Cells, totals: Array, number: int) -> Array:
     """
     (n, p), reached = ratio(cells.mass, totals), cells.above + cells.mass
     priority = p * n + p * ratio(cells.mass[0], reached[0] + reached[1]) + (p**2 + n**2) / 100
-    return top_indices(namespace(priority).where(cells.size[0] > 1, priority, 0), number)
+    return indexing.top_indices(namespace(priority).where(cells.size[0] > 1, priority, 0), number)
 
 
 def _divide(
@@ -248,15 +239,13 @@ def _divide(
         imbalance = ratio(zeros - ones, xp.maximum(mass, xp.abs(zeros - ones)))
     else:
         imbalance = _imbalance_of_leaves(mass, parent)
-    children = Cells.adjoining(
-        (prefix, lowest, size), mass, xp.where(size == 1, 1, imbalance), totals
-    )
+    imbalance = xp.where(size == 1, 1, imbalance)
+    children = Cells.adjoining((prefix, lowest, size), mass, imbalance, totals)
     children = children._replace(above=children.above + parent.above)
     is_gone = put(xp.zeros_like(cells.size, bool), chosen[None, ..., 0], is_divided[..., 0])
-    cells = cells._replace(
-        mass=xp.where(is_gone, 0, cells.mass), size=xp.where(is_gone, 0, cells.size)
-    )
-    return cells, jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
+    mass, size = (xp.where(is_gone, 0, x) for x in (cells.mass, cells.size))
+    children = jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1), children)
+    return cells._replace(mass=mass, size=size), children
 
 
 def _estimate(
@@ -272,19 +261,14 @@ def _estimate(
     xp, likely = namespace(upper_bound), upper_bound
     first, last, misfit = _best_fit(parent.mass, room, is_leaf=not digit.later_bits)
     is_tie = has_one_hash_bit(parent.mass, parent.imbalance) & (misfit < digit.most_misfit)
-    as_tie = xp.where(
-        np.arange(room.shape[-1], dtype=np.int32)[None, None, None] == first, parent.mass, 0
-    )
+    as_tie = xp.where(indexing.positions(room) == first, parent.mass, 0)
     if digit.has_hash_bits:
         # Take off each slot what the other chosen cells probably put there. Cells that share slots
         # in one table seldom do in the other, so these first guesses are fairly good. They are more
         # often too high than too low, so the table that leaves more decides.
         guess = xp.where(is_tie, as_tie, _above_background(upper_bound, parent.mass))
-        tables = digit.tables[0], digit.tables[1] + digit.tables[2]
-        left = (
-            look_up(x - sum_at(guess, at, x.shape[-1]), at)
-            for x, at in zip(tables, slots, strict=False)
-        )
+        pairs = zip([digit.tables[0], digit.tables[1] + digit.tables[2]], slots, strict=False)
+        left = (look_up(table - sum_at(guess, at, table.shape[-1]), at) for table, at in pairs)
         likely = (guess + xp.maximum(*left)).clip(0, upper_bound)
         # If that took off too much, the rest goes back in proportion to the room under each bound.
         lacking, spare = (parent.mass - _total(likely)).clip(0), upper_bound - likely
@@ -396,7 +380,8 @@ def _best_fit(mass: Array, room: Array, *, is_leaf: bool) -> tuple[Array, Array,
     misfit = (misfit > 4 * _SUM_ERROR).astype(np.float32) if is_leaf else misfit
     misfit = xp.where(fits[:1] & fits[1:], misfit, np.inf)
     least = misfit.min(-1, keepdims=True)
-    return first_true(misfit == least)[..., None], last_true(misfit == least)[..., None], least
+    is_best = misfit == least
+    return indexing.first_true(is_best)[..., None], indexing.last_true(is_best)[..., None], least
 
 
 def _locate_ties(

@@ -87,9 +87,8 @@ class GridV1(DividedGrid):
         return table, namespace(table).zeros_like(table)
 
     def digits(self, tables: Tables) -> list[Digit]:
-        return [
-            Digit(self.key, self.key.low_bits, 0, self.num_divided, (tables(1),), most_misfit=1)
-        ]
+        key = self.key
+        return [Digit(key, key.low_bits, 0, self.num_divided, (tables(1),), most_misfit=1)]
 
     def may_be_ties(self, by_hash_bit: list[Array], is_divided: Array) -> Array:
         return is_divided

@@ -31,10 +31,8 @@ def manual_axes() -> tuple[Hashable, ...]:
 
 def num_shards(tree: object) -> int:
     """The most devices over which the compiler may split traced arrays."""
-    return max(
-        math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)
-        for mesh in meshes(tree)
-    )
+    sizes = ([n for name, n in x.shape.items() if name not in x.manual_axes] for x in meshes(tree))
+    return max(map(math.prod, sizes))
 
 
 def is_on_a_mesh(tree: object) -> bool:

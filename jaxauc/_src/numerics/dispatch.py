@@ -162,13 +162,11 @@ def each_in_turn(function: Callable[[Any], Any], tree: Any, *, size: int = 1) ->
     if namespace(*leaves) is np:
         each = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
         return jax.tree.map(lambda *values: np.stack(values), *each)
-    in_turns = functools.partial(lax.map, function, tree)
+    in_turns = functools.partial(lax.map, function, tree, batch_size=_AT_ONCE)
     if len(leaves[0]) <= _AT_ONCE:
-        return in_turns(batch_size=_AT_ONCE)
-    return lax.platform_dependent(
-        cpu=lambda: in_turns(batch_size=_AT_ONCE),
-        default=lambda: in_turns(batch_size=max(_AT_ONCE, _ACCELERATOR_ROOM // size)),
-    )
+        return in_turns()
+    wider = functools.partial(in_turns, batch_size=max(_AT_ONCE, _ACCELERATOR_ROOM // size))
+    return lax.platform_dependent(cpu=in_turns, default=wider)
 
 
 def in_blocks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:

@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.numerics.backends import (
-    Array,
-    comparable,
-    is_static,
-    matmul,
-    namespace,
-    widest_float,
-)
+from jaxauc._src.numerics import backends
+from jaxauc._src.numerics.backends import Array, comparable, is_static, matmul, namespace
 from jaxauc._src.numerics.dispatch import each_row
+
+
+def pad(x: Array, before: int, after: int, fill: Any = 0) -> Array:
+    """`x` with this many entries of `fill` before it and after it, along the last axis."""
+    return namespace(x).pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], constant_values=fill)
 
 
 def first_rows(x: Array, count: Array) -> Array:
@@ -41,9 +40,8 @@ def search(ascending: Array, values: Array, side: Literal["left", "right"] = "le
     if namespace(ascending, values) is np:
         return np.searchsorted(ascending, values, side)
     looped = functools.partial(jnp.searchsorted, ascending, values, side)
-    return lax.platform_dependent(
-        cpu=looped, default=functools.partial(looped, method="scan_unrolled")
-    )
+    unrolled = functools.partial(looped, method="scan_unrolled")
+    return lax.platform_dependent(cpu=looped, default=unrolled)
 
 
 def search_rows(ascending: Array, values: Array, side: Literal["left", "right"]) -> Array:
@@ -116,10 +114,8 @@ def sort_pairs(keys: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array
         with jax.enable_x64(True):
             low = lax.bitcast_convert_type(values, jnp.uint32).astype(jnp.int64)
             words = lax.sort((keys.astype(jnp.int64) << 32) | low, is_stable=False)
-            return (
-                (words >> 32).astype(jnp.int32),
-                lax.bitcast_convert_type(words.astype(jnp.uint32), values.dtype),
-            )
+            sorted_values = lax.bitcast_convert_type(words.astype(jnp.uint32), values.dtype)
+            return (words >> 32).astype(jnp.int32), sorted_values
 
     if keys.dtype != jnp.int32:
         return side_by_side()
@@ -161,10 +157,8 @@ def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
     # On the host, a plain running sum is quickest for a short array, and for float64, which needs
     # no blocks to stay accurate. On a device it is the only way for a symbolic length.
     if (x.size < 2**13 or x.dtype == np.float64) if xp is np else not is_static(length):
-        step = 1 if triangle[0, 1] else -1
-        running = xp.cumulative_sum(
-            x[..., ::step], axis=-1, dtype=widest_float(x), include_initial=True
-        )
+        step, wide = 1 if triangle[0, 1] else -1, backends.widest_float(x)
+        running = xp.cumulative_sum(x[..., ::step], axis=-1, dtype=wide, include_initial=True)
         return running[..., :-1][..., ::step].astype(x.dtype, copy=False)
     if length <= _SHORT:
         return matmul(x, triangle[:length, :length])
@@ -198,10 +192,8 @@ def running_max(x: Array) -> Array:
     padded_length = length + -length % _BLOCK
     first = jnp.broadcast_to(x[..., :1], (*outer, _BLOCK))
     padded = jnp.concatenate([first, x, first], -1)
-    recent = functools.reduce(
-        jnp.maximum, (padded[..., i + 1 :][..., :padded_length] for i in range(_BLOCK))
-    )
-    blocks = recent.reshape(*outer, -1, _BLOCK)
+    shifted = (padded[..., i + 1 :][..., :padded_length] for i in range(_BLOCK))
+    blocks = functools.reduce(jnp.maximum, shifted).reshape(*outer, -1, _BLOCK)
     before = running_max(jnp.concatenate([x[..., :1], blocks[..., :-1, -1]], -1))
     return jnp.maximum(blocks, before[..., None]).reshape(*outer, padded_length)[..., :length]
 
@@ -218,19 +210,19 @@ def monotone_cumsum(mass: Array) -> Array:
     return running_max(sums.view(f"i{sums.dtype.itemsize}")).view(sums.dtype)
 
 
-def first_true(flags: Array, axis: int = -1) -> Array:
+def first_true(flags: Array) -> Array:
     """The index of the first true flag, or the last index. Unlike `argmax`, XLA vectorises it."""
-    return namespace(flags).where(flags, _indices(flags, axis), flags.shape[axis] - 1).min(axis)
+    return namespace(flags).where(flags, positions(flags), flags.shape[-1] - 1).min(-1)
 
 
 def last_true(flags: Array) -> Array:
     """The index of the last true flag along the last axis, or 0."""
-    return namespace(flags).where(flags, _indices(flags, -1), 0).max(-1)
+    return namespace(flags).where(flags, positions(flags), 0).max(-1)
 
 
-def _indices(x: Array, axis: int) -> Array:
-    shape = [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)]
-    return namespace(x).arange(x.shape[axis], dtype=np.int32).reshape(shape)
+def positions(x: Array) -> Array:
+    """0, 1, 2 and so on along the last axis of `x`, in a shape that broadcasts against it."""
+    return namespace(x).arange(x.shape[-1], dtype=np.int32).reshape(*[1] * (x.ndim - 1), -1)
 
 
 def starts_of_runs(*keys: Array) -> Array:
