@@ -81,18 +81,9 @@ __all__ = [
     "update",
 ]
 
-for _result in (
-    Calibration,
-    Comparison,
-    Confusion,
-    Interval,
-    PrCurve,
-    RocCurve,
-    Rows,
-    Totals,
-    _points.OperatingPoint,
-    _points.TopRows,
-):
+# `jax.export` can then save a function that returns one of these.
+_RESULTS = Calibration, Comparison, Confusion, Interval, PrCurve, RocCurve, Rows, Totals
+for _result in *_RESULTS, _points.OperatingPoint, _points.TopRows:
     _register(_result, serialized_name=f"jaxauc.{_result.__name__}")
 
 

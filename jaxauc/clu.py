@@ -83,14 +83,10 @@ def auc(
       0.75
     """
     task = Task.of(num_labels, num_classes, num_slices, soft_labels)
-    keywords = Keywords(
-        labels_key, scores_key, weights_key, mask_key, slices_key, groups_key, from_logits
-    )
-    recipe = Recipe(
-        name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped),
-        reader_of(reader, curve, summation_method, average),
-    )
-    return _class_for(recipe, keywords)
+    name = name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped)
+    recipe = Recipe(name, reader_of(reader, curve, summation_method, average))
+    keys = labels_key, scores_key, weights_key, mask_key, slices_key, groups_key
+    return _class_for(recipe, Keywords(*keys, from_logits))
 
 
 class _AUC(metrics.Metric, struct.PyTreeNode):

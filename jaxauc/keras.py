@@ -12,17 +12,10 @@ import numpy as np
 
 import jaxauc
 from jaxauc._src.adapting import Reader, Recipe, reader_of
+from jaxauc._src.inputs import options
 from jaxauc._src.inputs.conversion import as_array, for_device
 from jaxauc._src.inputs.explanations import require_extra, warn
-from jaxauc._src.inputs.options import (
-    Average,
-    Curve,
-    Resolution,
-    SummationMethod,
-    Task,
-    text_of,
-    whole_number,
-)
+from jaxauc._src.inputs.options import Average, Curve, Resolution, SummationMethod, Task, text_of
 from jaxauc._src.numerics.backends import Array, ArrayLike
 from jaxauc._src.numerics.dispatch import if_needed, snapshot
 from jaxauc._src.readers.areas import Area
@@ -132,9 +125,10 @@ class AUC(keras.metrics.Metric):
             )
         super().__init__(name=name, dtype=dtype or "float32")
         # This tells `EarlyStopping` and `ModelCheckpoint` which way is better.
-        self._direction = (
-            "down" if getattr(reader, "func", reader) is jaxauc.equal_error_rate else "up"
-        )
+        is_error = getattr(reader, "func", reader) is jaxauc.equal_error_rate
+        self._direction = "down" if is_error else "up"
+        if read_every is not None:
+            options.whole_number("read_every", read_every, least=1)
         config = {
             "num_thresholds": num_thresholds if thresholds is None else None,
             "thresholds": thresholds,
@@ -152,9 +146,7 @@ class AUC(keras.metrics.Metric):
             "curve": text_of(curve).upper(),
             "summation_method": text_of(summation_method).lower(),
             "average": average,
-            "read_every": read_every
-            if read_every is None
-            else whole_number("read_every", read_every, least=1),
+            "read_every": read_every,
         }
         # Keras can save only plain Python values.
         self._config = {option: np.asarray(value).tolist() for option, value in config.items()}
@@ -169,39 +161,33 @@ class AUC(keras.metrics.Metric):
             self._build(num_labels)
 
     def _recipe_for(self, num_labels: int | None) -> Recipe:
-        config = self._config
-        task = Task.of(
-            num_labels, config["num_classes"], config["num_slices"], config["soft_labels"]
-        )
-        sizes = "num_thresholds", "thresholds", "resolution", "capacity", "window", "grouped"
-        reader = reader_of(
-            self._reader, config["curve"], config["summation_method"], config["average"]
-        )
-        weights = _checked_label_weights(config["label_weights"], task, reader)
+        task = Task.of(num_labels, *self._options("num_classes", "num_slices", "soft_labels"))
+        reader = reader_of(self._reader, *self._options("curve", "summation_method", "average"))
+        weights = _checked_label_weights(self._config["label_weights"], task, reader)
         if isinstance(reader, Area):
             reader = dataclasses.replace(reader, average=weights or reader.average, as_keras=True)
-        return Recipe(name_for(task, *(config[x] for x in sizes)), reader)
+        sizes = "num_thresholds", "thresholds", "resolution", "capacity", "window", "grouped"
+        return Recipe(name_for(task, *self._options(*sizes)), reader)
+
+    def _options(self, *names: str) -> list[Any]:
+        return [self._config[name] for name in names]
 
     def _build(self, num_labels: int | None) -> None:
         self._recipe = self._recipe_for(num_labels)
         leaves, self._structure = jax.tree.flatten(jax.eval_shape(self._recipe.empty))
         self._arrays = self._variables_like("array", leaves)
         if (self._config["read_every"] or 1) > 1:
-            leaves, self._result_structure = jax.tree.flatten(
-                jax.eval_shape(lambda: self._read(self._recipe.empty()))
-            )
+            result = jax.eval_shape(lambda: self._read(self._recipe.empty()))
+            leaves, self._result_structure = jax.tree.flatten(result)
             self._last_result = self._variables_like("result", leaves)
             (self._steps,) = self._variables_like("steps", [np.int32(0)])
 
     def _variables_like(self, name: str, arrays: list[Any]) -> list[keras.Variable]:
         # The scope keeps two metrics' paths apart. `add_variable` opens one too, but it leaves
         # `autocast` on, with which a mixed-precision layer would read the counts in its own type.
-        options = {"trainable": False, "autocast": False}
+        zeros = functools.partial(keras.Variable, "zeros", trainable=False, autocast=False)
         with keras.name_scope(self.name.replace("/", ">"), caller=self):
-            return [
-                keras.Variable("zeros", x.shape, x.dtype.name, name=f"{name}_{i}", **options)
-                for i, x in enumerate(arrays)
-            ]
+            return [zeros(x.shape, x.dtype.name, name=f"{name}_{i}") for i, x in enumerate(arrays)]
 
     @property
     def state(self) -> Any:
@@ -218,7 +204,7 @@ class AUC(keras.metrics.Metric):
                 "Only a metric with `num_thresholds=` or `thresholds=` has Keras's thresholds and "
                 "counts. For the counts of any other, call `jaxauc.confusion(metric.state)`."
             )
-        inner, number = self._config["thresholds"], self._config["num_thresholds"]
+        inner, number = self._options("thresholds", "num_thresholds")
         inner = np.arange(1, number - 1) / (number - 1) if inner is None else np.sort(inner, None)
         return [-keras.config.epsilon(), *inner.tolist(), 1 + keras.config.epsilon()]
 
@@ -229,9 +215,8 @@ class AUC(keras.metrics.Metric):
 
     def _count(self, field: str) -> jax.Array:
         """One count of the confusion matrix at each of `thresholds`, with any label axis last."""
-        counts = jaxauc.confusion(
-            self.state, [-np.inf, *self.thresholds[1:-1], np.inf], per_label=False
-        )
+        thresholds = [-np.inf, *self.thresholds[1:-1], np.inf]
+        counts = jaxauc.confusion(self.state, thresholds, per_label=False)
         return jnp.moveaxis(getattr(counts, field), -1, 0)
 
     true_positives = property(lambda self: self._count("tp"))
@@ -252,14 +237,11 @@ class AUC(keras.metrics.Metric):
         mask, scores = get_keras_mask(y_pred), as_array("scores", y_pred)
         if not self._arrays:
             self._build(scores.shape[-1] if scores.ndim > 1 else 1)
-        if self._config["label_weights"] is not None and self._recipe.task.kind == "binary":
-            sample_weight = _times_label_weights(
-                sample_weight, self._config["label_weights"], scores
-            )
+        label_weights, from_logits = self._options("label_weights", "from_logits")
+        if label_weights is not None and self._recipe.spec.task.kind == "binary":
+            sample_weight = _times_label_weights(sample_weight, label_weights, scores)
         beside = {"weights": sample_weight, "mask": mask, "slices": slices, "groups": groups}
-        state = self._recipe.update(
-            self.state, y_true, scores, self._config["from_logits"], **beside
-        )
+        state = self._recipe.update(self.state, y_true, scores, from_logits, **beside)
         for array, leaf in zip(self._arrays, jax.tree.leaves(state), strict=True):
             array.assign(leaf)
         if (scope := get_stateless_scope()) is not None:
@@ -286,7 +268,7 @@ class AUC(keras.metrics.Metric):
         return jax.tree.map(lambda x: keras.ops.cast(x, self.dtype), self._recipe.reader(state))
 
     def _warn_if_slow(self) -> None:
-        size = self._recipe.task.num_problems
+        size = self._recipe.spec.task.num_problems
         is_slow = size > _MOST_QUICK_LABELS and self._recipe.fixed_grid is None
         if is_slow and jax.default_backend() == "cpu" and not self._has_warned:
             self._has_warned = True

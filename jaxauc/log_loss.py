@@ -141,8 +141,6 @@ def _losses_of(state: State) -> Losses:
 def _read(state: State, average: Average, *, normalized: bool) -> Any:
     options = {"average": one_of("average", average, Average), "normalized": normalized}
     result = dispatch.host_first(totals.mean_loss, _losses_of(state), **options)
-    needs: Needs = (
-        "both classes" if normalized else "positives" if average == "weighted" else "rows"
-    )
-    reading.warn_of_nan(state, result, "", needs, average)
+    of_loss: Needs = "positives" if average == "weighted" else "rows"
+    reading.warn_of_nan(state, result, "", "both classes" if normalized else of_loss, average)
     return reading.for_user(state, result)

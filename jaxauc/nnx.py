@@ -91,15 +91,11 @@ class AUC(nnx.Metric):
         groups_key: str = "groups",
     ) -> None:
         task = Task.of(num_labels, num_classes, num_slices, soft_labels)
-        keywords = Keywords(
-            labels_key, scores_key, weights_key, mask_key, slices_key, groups_key, from_logits
-        )
-        recipe = Recipe(
-            name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped),
-            reader_of(reader, curve, summation_method, average),
-        )
-        self._recipe, self._keywords, self._axis_name = recipe, keywords, axis_name
-        self._hold(recipe.empty())
+        name = name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped)
+        self._recipe = Recipe(name, reader_of(reader, curve, summation_method, average))
+        keys = labels_key, scores_key, weights_key, mask_key, slices_key, groups_key
+        self._keywords, self._axis_name = Keywords(*keys, from_logits), axis_name
+        self._hold(self._recipe.empty())
 
     def _hold(self, state: Any) -> None:
         self._structure = nnx.static(jax.tree.structure(state))

@@ -10,17 +10,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer as buffers
-from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.exact.buffer import Buffer, BufferSpec
 from jaxauc._src.grids.fixed import FixedGrid
 from jaxauc._src.inputs.conversion import as_array, for_device
-from jaxauc._src.inputs.options import Average, Curve, SummationMethod, Task
+from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.numerics.backends import Array, ArrayLike, as_float32
 from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.readers import areas, reading
-from jaxauc._src.state import formats
-from jaxauc._src.state import update as updating
+from jaxauc._src.state import formats, update
 from jaxauc._src.state.create import empty_stream
-from jaxauc._src.state.kinds import AucSpec
+from jaxauc._src.state.kinds import Spec
 from jaxauc._src.state.state import State
 
 type Reader = Callable[[Any], Any]
@@ -57,24 +56,19 @@ class Recipe:
     reader: Reader
 
     @property
-    def task(self) -> Task:
-        return (buffers.spec_of(self.name) or formats.spec_of(self.name)).task
-
-    @property
-    def is_grouped(self) -> bool:
-        spec = buffers.spec_of(self.name)
-        return spec is not None and spec.grouped
+    def spec(self) -> Spec | BufferSpec:
+        return buffers.spec_of(self.name) or formats.spec_of(self.name)
 
     @property
     def fixed_grid(self) -> FixedGrid | None:
-        spec = buffers.spec_of(self.name) or formats.spec_of(self.name)
-        return spec.grid if isinstance(spec, AucSpec) and isinstance(spec.grid, FixedGrid) else None
+        grid = getattr(self.spec, "grid", None)
+        return grid if isinstance(grid, FixedGrid) else None
 
     @property
     def wants_probabilities(self) -> bool:
         """Whether logits would give a wrong figure: for classes, or for thresholds in [0, 1]."""
-        if self.task.kind == "classes" or self.fixed_grid is None:
-            return self.task.kind == "classes"
+        if self.spec.task.kind == "classes" or self.fixed_grid is None:
+            return self.spec.task.kind == "classes"
         thresholds = self.fixed_grid.inner_thresholds
         return bool((thresholds == thresholds.clip(0, 1)).all())
 
@@ -105,14 +99,14 @@ class Recipe:
     ) -> Any:
         """`jaxauc.update`, for the forms in which frameworks give a batch."""
         labels, scores = as_array("labels", labels), as_array("scores", scores)
-        task = self.task
+        task = self.spec.task
         if task.kind == "classes" and not task.soft and labels.shape == scores.shape != ():
             labels = _class_numbers(snapshot(for_device(labels)))
         if from_logits and task.kind == "classes":
             scores = _squashed(snapshot(for_device(scores)), jax.nn.softmax)
         elif from_logits and self.fixed_grid is not None:
             scores = _squashed(snapshot(for_device(scores)), jax.nn.sigmoid)
-        return updating.update(state, labels, scores, axis_name=axis_name, **beside)
+        return update.update(state, labels, scores, axis_name=axis_name, **beside)
 
 
 @jax.jit
@@ -147,9 +141,9 @@ class Keywords:
             # An array may be missing only if its keyword is the default.
             if keyword is not None and (keyword != role or keyword in outputs):
                 wanted[role] = keyword
-        if recipe.task.num_slices is not None:
+        if recipe.spec.task.num_slices is not None:
             wanted["slices"] = self.slices
-        if recipe.is_grouped:
+        if isinstance(recipe.spec, BufferSpec) and recipe.spec.grouped:
             wanted["groups"] = self.groups
         for role, keyword in wanted.items():
             if keyword not in outputs:

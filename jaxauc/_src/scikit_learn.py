@@ -3,32 +3,20 @@
 The first half reads labels and scores by scikit-learn's rules, which are not those of `update`.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxauc._src.exact import sorting
-from jaxauc._src.inputs import options
+from jaxauc._src.inputs import options, rules
 from jaxauc._src.inputs.conversion import as_array, gather
 from jaxauc._src.inputs.explanations import warn, warn_if_nan
-from jaxauc._src.inputs.rules import check_rows
-from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    matmul,
-    may_be_true,
-    namespace,
-    ratio,
-    widest_float,
-)
-from jaxauc._src.numerics.dispatch import each_row
-from jaxauc._src.numerics.indexing import distinct
+from jaxauc._src.numerics import backends, dispatch, indexing
+from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, ratio, widest_float
 from jaxauc._src.readers import areas
 from jaxauc._src.statistics.compare import row_placements
-from jaxauc._src.tally import Tally
+from jaxauc._src.tally import Tally, TallyReader
 
 
 class InputErrors:
@@ -38,7 +26,7 @@ class InputErrors:
         self.any: Any = False
 
     def add(self, faulty: Any, message: str) -> None:
-        if namespace(faulty) is np and may_be_true(faulty):
+        if namespace(faulty) is np and faulty.any():
             raise ValueError(message)
         self.any = self.any | faulty.any()
 
@@ -87,11 +75,9 @@ def targets_of(
                 "y_score must have shape (rows,) or (rows, columns) with at least one row, y_true "
                 f"and mask that shape or (rows,), and sample_weight (rows,); got {shapes}."
             )
-    check_rows(scores.shape[0])
-    if "mask" in columns and columns["mask"].shape[1] > labels.shape[1]:
-        raise ValueError(
-            f"With one label a row, mask has shape (rows,); got {arrays['mask'].shape}."
-        )
+    rules.check_rows(scores.shape[0])
+    if mask is not None and columns["mask"].shape[1] > labels.shape[1]:
+        raise ValueError(f"With one label a row, mask has shape (rows,); got {np.shape(mask)}.")
     return Targets(labels, scores, columns.get("sample_weight"), columns.get("mask"), named)
 
 
@@ -100,9 +86,7 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
     y_true = gather("y_true", y_true)
     is_text = isinstance(y_true, np.ndarray) and y_true.size > 0 and isinstance(y_true.flat[0], str)
     names = None if named is None else namespace(named).asarray(named).ravel()
-    if names is not None and is_text != (
-        names.dtype.kind in "UOT" and isinstance(names.flat[0], str)
-    ):
+    if names is not None and is_text != (names.dtype.kind in "UOT" and isinstance(names[0], str)):
         # Text can match no number, so the named labels become NaN, which equals nothing.
         return _as_numbers(y_true, None)[0], np.full(names.shape, np.nan)
     if not is_text:
@@ -110,10 +94,8 @@ def _as_numbers(y_true: ArrayLike, named: ArrayLike | None) -> tuple[ArrayLike, 
     if y_true.dtype == object and not all(isinstance(label, str) for label in y_true.flat):
         raise ValueError("y_true mixes text with other values, such as missing ones.")
     every = np.array(y_true.ravel().tolist() + ([] if names is None else names.tolist()), str)
-    ranks = np.unique(every, return_inverse=True)[1]
-    return ranks[: y_true.size].reshape(y_true.shape), None if names is None else ranks[
-        y_true.size :
-    ]
+    ranks, of_names = np.split(np.unique(every, return_inverse=True)[1], [y_true.size])
+    return ranks.reshape(y_true.shape), None if names is None else of_names
 
 
 def checked_targets(targets: Targets, errors: InputErrors) -> Targets:
@@ -157,7 +139,7 @@ def two_values(labels: Array, errors: InputErrors) -> tuple[Array, Array]:
 def one_hot(labels: Array, classes: Array | None, num_columns: int, errors: InputErrors) -> Array:
     """Whether each row has the class of each column. The classes ascend."""
     if classes is None:
-        classes = distinct(labels, num_columns)
+        classes = indexing.distinct(labels, num_columns)
         problem = f"The number of classes in y_true is not that of y_score's {num_columns} columns."
     else:
         problem = f"labels must be {num_columns} distinct values in order, and cover y_true."
@@ -228,9 +210,7 @@ def roc_auc_score(
     given = targets_of(y_true, y_score, sample_weight, mask, labels if has_classes else None)
     if _has_classes(given):
         _check_classes(given, multi_class, average, limit)
-    result = dispatch.host_first(
-        _roc_auc, given, limit, average=average, by_pairs=multi_class == "ovo"
-    )
+    result = dispatch.host_first(_roc_auc, given, limit, average=average, ovo=multi_class == "ovo")
     cause = "the ROC AUC is not defined where only one class is present"
     return _as_score(warn_if_nan(result, lambda: cause))
 
@@ -311,9 +291,7 @@ def _check_classes(
         raise ValueError("sample_weight must be None with multi_class='ovo'.")
 
 
-def _roc_auc(
-    given: Targets, max_fpr: Array | None, *, average: SklearnAverage, by_pairs: bool
-) -> Array:
+def _roc_auc(given: Targets, max_fpr: Array | None, *, average: SklearnAverage, ovo: bool) -> Array:
     xp, errors = namespace(given.scores), InputErrors()
     given = checked_targets(given, errors)
 
@@ -325,28 +303,19 @@ def _roc_auc(
         positive = one_hot(given.labels, given.named, given.scores.shape[1], errors)
         # This allows for probabilities that were rounded to 16 bits, or each to four places.
         allowed = 1e-2 + 5e-5 * given.scores.shape[1]
-        is_off = xp.abs(given.scores.astype(float).sum(1, keepdims=True) - 1) > allowed
-        errors.add(
-            given.present(is_off), "The scores of classes must be probabilities that sum to 1."
-        )
-        if by_pairs:
-            errors.add(
-                given.present(positive).any(0).sum() < 2, "Pairs need two classes in y_true."
-            )
-        result = (
-            _one_against_one(given, positive, average)
-            if by_pairs
-            else _averaged(area, given, positive, average)
-        )
-        return xp.where(errors.any, np.nan, result)
-    low, high = two_values(given.labels, errors)
-    if given.labels.shape[1] == 1:
-        return xp.where(errors.any, np.nan, _averaged(area, given, given.labels == high, "micro"))
-    errors.add(
-        (low != high) & ~(equal(high, np.ones(())) & (low.astype(float) >= -1)),
-        "With several labels, y_true must hold 0 and 1, or -1 and 1.",
-    )
-    positive = equal(given.labels, np.ones(()))
+        is_off = given.present(abs(given.scores.astype(float).sum(1, keepdims=True) - 1) > allowed)
+        errors.add(is_off, "The scores of classes must be probabilities that sum to 1.")
+        if ovo:
+            num_classes = given.present(positive).any(0).sum()
+            errors.add(num_classes < 2, "Pairs need two classes in y_true.")
+            return xp.where(errors.any, np.nan, _one_against_one(given, positive, average))
+    elif given.labels.shape[1] == 1:
+        positive, average = given.labels == two_values(given.labels, errors)[1], "micro"
+    else:
+        low, high = two_values(given.labels, errors)
+        is_odd = (low != high) & ~(equal(high, np.ones(())) & (low.astype(float) >= -1))
+        errors.add(is_odd, "With several labels, y_true must hold 0 and 1, or -1 and 1.")
+        positive = equal(given.labels, np.ones(()))
     return xp.where(errors.any, np.nan, _averaged(area, given, positive, average))
 
 
@@ -365,35 +334,24 @@ def _average_precision(given: Targets, *, average: SklearnAverage) -> tuple[Arra
     return xp.where(errors.any, np.nan, result), has_positives.all()
 
 
-def _averaged(
-    area: Callable[[Tally], Array], given: Targets, positive: Array, average: SklearnAverage
-) -> Array:
+def _averaged(area: TallyReader, given: Targets, positive: Array, average: SklearnAverage) -> Array:
     """An area of each label, of each row or of all, averaged as scikit-learn does it."""
     xp, wide = namespace(positive), widest_float(positive)
     present = given.present(xp.ones(positive.shape, bool))
     counted = present if given.weights is None else present & (given.weights > 0)
     weights = None if given.weights is None else xp.broadcast_to(given.weights, positive.shape)
-    columns: Any = (
-        sorting.sortable(given.scores),
-        positive,
-        counted,
-        None if average == "samples" else weights,
-    )
-    if average != "samples":
-        columns = [
-            x if x is None else x.reshape(1, -1) if average == "micro" else x.T for x in columns
-        ]
+    columns: Any = sorting.sortable(given.scores), positive, counted, weights
+    if average == "samples":  # Each row is a problem, whose weight counts only in the mean.
+        columns = *columns[:3], None
+    else:
+        columns = jax.tree.map(lambda x: x.reshape(1, -1) if average == "micro" else x.T, columns)
     scores, p, n, _ = sorting.by_score(*columns, with_row_weights=False)
     tally = Tally(p.astype(wide), n.astype(wide), scores, scores)
     values = area(tally)
     if average in ("micro", None):
         return values if average is None else values[0]
     if average == "samples":
-        importance = (
-            counted.any(1).astype(wide)
-            if weights is None
-            else xp.where(counted.any(1), weights[:, 0], 0)
-        )
+        importance = xp.where(counted.any(1), wide(1) if weights is None else weights[:, 0], 0)
     else:
         importance = tally.totals[0][:, 0] if average == "weighted" else xp.ones_like(values)
     return ratio((xp.where(importance > 0, values, 0) * importance).sum(), importance.sum())
@@ -404,13 +362,11 @@ def _one_against_one(given: Targets, has_class: Array, average: SklearnAverage) 
     xp = namespace(has_class)
     members = given.present(has_class).astype(widest_float(has_class))
     sizes = members.sum(0)
-    placements = each_row(
-        row_placements, given.scores.T, members.T, members.sum(1)[None] - members.T
-    )
+    others = members.sum(1)[None] - members.T
+    placements = dispatch.each_row(row_placements, given.scores.T, members.T, others)
     # Entry (a, b) is the AUC of class a against class b, by the scores of a.
-    against = ratio(matmul(placements, members), sizes[None])
+    against = ratio(backends.matmul(placements, members), sizes[None])
     is_pair = (sizes[:, None] > 0) & (sizes[None] > 0) & ~xp.eye(len(sizes), dtype=bool)
-    importance = xp.where(
-        is_pair, sizes[:, None] + sizes[None] if average == "weighted" else 1.0, 0
-    )
+    size_of_pair = sizes[:, None] + sizes[None]
+    importance = xp.where(is_pair, size_of_pair if average == "weighted" else 1.0, 0)
     return (against * importance).sum() / importance.sum()

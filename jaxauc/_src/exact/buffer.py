@@ -26,12 +26,12 @@ from jaxauc._src.exact import sorting
 from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs import rules
 from jaxauc._src.inputs.conversion import Inputs
+from jaxauc._src.inputs.explanations import explain_stack
 from jaxauc._src.inputs.options import TASK_PATTERN, Task
 from jaxauc._src.inputs.rules import Batch, Cause, prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, as_float32, may_be_true, namespace
 from jaxauc._src.numerics.collectives import all_gather
-from jaxauc._src.numerics.dispatch import compiled
 from jaxauc._src.numerics.indexing import count_before, first_rows
 
 VERSION = "v1"
@@ -117,10 +117,8 @@ class BufferSpec:
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         table = jax.ShapeDtypeStruct((self.capacity, self.task.size), np.float32)
         header = jax.ShapeDtypeStruct((len(Header._fields),), np.int32)
-        groups = (
-            {"groups": jax.ShapeDtypeStruct((self.capacity,), np.int32)} if self.grouped else {}
-        )
-        return {"scores": table, "weights": table, "header": header, **groups}
+        ids = {"groups": jax.ShapeDtypeStruct((self.capacity,), np.int32)} if self.grouped else {}
+        return {"scores": table, "weights": table, "header": header, **ids}
 
     def num_kept(self, header: Header) -> Array:
         """How many rows the buffer holds."""
@@ -156,12 +154,7 @@ def unpack(buffer: Buffer, *, stacked: bool = False) -> tuple[BufferSpec, Arrays
                 "not slice it."
             )
     if stack and not stacked:
-        raise ValueError(
-            f"Expected one buffer; got {stack} stacked ones, as `pmap` and `vmap` return. If they "
-            "are separate runs, read each, as in `jax.vmap(jaxauc.compute)(buffer)`. If they are "
-            "shards of one run, call `merge(buffer, axis=0)`. If they are copies, updated with "
-            "`axis_name=`, take one: `jax.tree.map(lambda x: x[0], buffer)`."
-        )
+        raise ValueError(explain_stack("buffer", stack))
     return spec, arrays
 
 
@@ -220,15 +213,12 @@ def _append(spec: BufferSpec, arrays: Arrays, rows: Arrays, present: jax.Array |
         rank, count = count_before(present), present.sum(dtype=jnp.int32)
     if spec.is_window:
         # Rows that the same batch would overwrite are left out, so no place is written twice.
-        place = jnp.where(
-            rank < count - spec.capacity, spec.capacity, (header.head + rank) % spec.capacity
-        )
+        is_overwritten = rank < count - spec.capacity
+        place = jnp.where(is_overwritten, spec.capacity, (header.head + rank) % spec.capacity)
         head = (header.head + count % spec.capacity) % spec.capacity
     else:
-        place, head = (
-            header.head + rank,
-            header.head + jnp.minimum(count, spec.capacity - header.head),
-        )
+        place = header.head + rank
+        head = header.head + jnp.minimum(count, spec.capacity - header.head)
     place = place if present is None else jnp.where(present, place, spec.capacity)
     written = {field: _write(arrays[field], place, values) for field, values in rows.items()}
     header = header._replace(writers=jnp.maximum(header.writers, count.clip(0, 1)), head=head)
@@ -279,7 +269,7 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
     return joined | {"header": jnp.stack(header)}
 
 
-@functools.partial(compiled, out_spec=sharding_of)
+@functools.partial(dispatch.compiled, out_spec=sharding_of)
 def join(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
     """Merges two buffers. Windows need `in_order`, which says that the rows of `b` came later."""
     (spec, first), (other, second) = unpack(a), unpack(b)
@@ -292,7 +282,7 @@ def join(a: Buffer, b: Buffer, *, in_order: bool = False) -> Buffer:
     return Buffer({spec.name: _joined(spec, first, second)})
 
 
-@compiled
+@dispatch.compiled
 def join_stacked(buffer: Buffer, *, axis: int, in_order: bool = False) -> Buffer:
     """Merges buffers along an axis that `pmap` or `vmap` put in front of their own."""
     spec, stack = unpack(buffer, stacked=True)
@@ -310,9 +300,8 @@ def join_stacked(buffer: Buffer, *, axis: int, in_order: bool = False) -> Buffer
 
     for _ in range(depth - 1):
         join_all = jax.vmap(join_all)
-    return Buffer(
-        {spec.name: join_all(jax.tree.map(lambda x: jnp.moveaxis(x, axis, depth - 1), stack))}
-    )
+    stack = jax.tree.map(lambda x: jnp.moveaxis(x, axis, depth - 1), stack)
+    return Buffer({spec.name: join_all(stack)})
 
 
 class Rows(NamedTuple):
@@ -352,9 +341,8 @@ def why_incomplete(buffer: Buffer) -> str:
 
 def _num_lost(spec: BufferSpec, header: Header) -> Array:
     """How many rows the buffer has lost, as a float. A window loses none by moving on."""
-    high, beyond = (
-        x.astype(np.float32) for x in (header.came_high, header.came_low - spec.num_kept(header))
-    )
+    high = header.came_high.astype(np.float32)
+    beyond = (header.came_low - spec.num_kept(header)).astype(np.float32)
     lost = 0 * high if spec.is_window else high * BASE + beyond
     return namespace(high).where(header.writers > 1, lost.clip(1), lost)
 

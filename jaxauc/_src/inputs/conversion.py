@@ -15,6 +15,7 @@ STREAM_ID_ADVICE = (
     "`[seen.setdefault(x, len(seen)) for x in ids]`"
 )
 _TIMES = datetime.date, datetime.timedelta
+_SCALARS = numbers.Number, *_TIMES
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
@@ -25,10 +26,8 @@ def as_array(name: str, value: ArrayLike) -> Array:
             f"{name} holds times, whose unit could differ between batches. Pass numbers, "
             f"as in `{name} / np.timedelta64(1, 's')`. From dates, first subtract a fixed one."
         )
-    real = array.dtype.kind in "biuf" or any(
-        jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)
-    )
-    if not real:
+    kinds = jnp.integer, jnp.floating  # JAX's test also knows bfloat16 and int4.
+    if array.dtype.kind not in "biuf" and not any(jnp.issubdtype(array.dtype, x) for x in kinds):
         raise ValueError(
             f"{name} must hold real numbers or booleans; got dtype {array.dtype}. For labels that "
             "are text, compare them, as in `labels == 'spam'`. For ordered categories, pass their "
@@ -55,11 +54,7 @@ def gather(name: str, value: ArrayLike) -> Array:
         raise ValueError(_unreadable(name, value)) from error
     if array.dtype != object:
         return array
-    if (
-        not array.ndim
-        and array.item() is value
-        and not isinstance(value, (numbers.Number, *_TIMES))
-    ):
+    if not array.ndim and array.item() is value and not isinstance(value, _SCALARS):
         raise ValueError(_unreadable(name, value))
     # A data frame of mixed or nullable columns gives objects, and a database gives `Decimal`s.
     values = [np.nan if _is_missing(x) else x for x in array.flat]

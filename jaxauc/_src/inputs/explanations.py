@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
+from jaxauc._src.inputs.conversion import STREAM_ID_ADVICE
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.inputs.rules import Cause, LabelTotals, Needs
 from jaxauc._src.numerics.backends import Array
@@ -30,17 +31,39 @@ class CrowdingWarning(UserWarning):
     """Scores crowd so closely on the grid that a result could be off by more than 0.01."""
 
 
+# Each is what went wrong, with a place for the labels that it concerns, and then advice.
+_WORDING = {
+    Cause.MASK: "rows have a mask that is neither 0 nor 1{} (pass fractions as `weights=`)",
+    Cause.WEIGHT: "rows have a negative, infinite or NaN weight{} (for padding, pass `mask=`)",
+    Cause.FRACTIONAL_LABEL: "rows have a label that is NaN or not a whole number{} (are the "
+    "arguments swapped? labels come first, then scores; labels between 0 and 1, as from mixup, "
+    "need `init(soft_labels=True)`)",
+    Cause.NEGATIVE_LABEL: "rows have a negative label{} (for labels of -1 and 1, pass "
+    "`labels == 1`; for padding such as -1 or -100, pass `mask=labels >= 0`)",
+    Cause.LARGE_LABEL: "rows have a label above 1, or past the last class{} (for labels of 1 and "
+    "2, pass `labels == 2`; for several classes, set `num_classes=`; or are labels and scores "
+    "swapped?)",
+    Cause.NAN_SCORE: "rows have a NaN score{} (has the model diverged? for padding, pass `mask=`)",
+    Cause.SCORE_RANGE: "rows have a score outside [0, 1]{} (for logits, give a log loss "
+    "`from_logits=True`, and an AUC no `num_thresholds=`; for log-probabilities, pass their "
+    "exponential)",
+    Cause.DECAY_FACTOR: "calls of `decay` had a factor outside [0, 1]{} (they scaled nothing)",
+    Cause.LOST: "rows were lost from a buffer{} (`check` of the buffer says why)",
+    Cause.WIDE_ID: f"rows have a group id that an int32 cannot hold{{}} ({STREAM_ID_ADVICE})",
+    Cause.SLICE: "rows have a slice id out of range (ids are whole numbers from 0 to "
+    "`num_slices - 1`; such a row may belong to any slice; to leave it out, pass `mask=`)",
+}
+_NAN_SOFT_LABEL = (
+    "rows have a label that is NaN, or a class number that is not whole{} (for padding, pass "
+    "`mask=`)"
+)
 _TOO_HEAVY = (
-    "the rows add up to more than a float32 holds",
-    "are the weights huge, or is the running state passed through `psum` at every step?",
+    "the rows add up to more than a float32 holds{} (are the weights huge, or is the running state "
+    "passed through `psum` at every step?)"
 )
 _TOO_LIGHT = (
-    "a class weighs so little that its sums underflow",
-    "multiply all the weights by one large number",
-)
-_NAN_LABEL = (
-    "rows have a label that is NaN, or a class number that is not whole",
-    "for padding, pass `mask=`",
+    "a class weighs so little that its sums underflow{} (multiply all the weights by one large "
+    "number)"
 )
 _EMPTY = "there are no rows (none was added, or all were masked, weighed nothing or decayed away)"
 
@@ -61,16 +84,13 @@ def explain_totals(
     with np.errstate(over="ignore"):
         sound, too_heavy = totals.is_sound(), totals.too_heavy()
     found = []
+    wording = _WORDING | ({Cause.FRACTIONAL_LABEL: _NAN_SOFT_LABEL} if task.soft else {})
     for cause, counts in zip(Cause, totals.invalid.T, strict=True):
         if count := _num_rows(task, cause, counts):
-            what, advice = cause.what, cause.advice
-            if task.soft and cause is Cause.FRACTIONAL_LABEL:
-                what, advice = _NAN_LABEL
-            where = "" if cause is Cause.SLICE else name_labels(task, counts > 0)
-            found.append(f"{count:,.0f} {what}{where} ({advice})")
-    for flags, (what, advice) in (too_heavy, _TOO_HEAVY), (totals.too_light(), _TOO_LIGHT):
+            found.append(f"{count:,.0f} {wording[cause].format(name_labels(task, counts > 0))}")
+    for flags, text in (too_heavy, _TOO_HEAVY), (totals.too_light(), _TOO_LIGHT):
         if flags.any():
-            found.append(f"{what}{name_labels(task, flags)} ({advice})")
+            found.append(text.format(name_labels(task, flags)))
     is_empty = sound & (totals.positives == 0) & (totals.negatives == 0)
     if is_empty.all():
         return _EMPTY
@@ -104,20 +124,27 @@ def name_labels(task: Task, flags: Array) -> str:
     """Words that name the first few flagged labels and slices, such as " for label 3"."""
     if flags.size == 1:
         return ""
-    names: Sequence[object] = np.flatnonzero(flags).tolist()
-    noun = "label" if task.num_slices is None else "slice"
+    numbers = np.flatnonzero(flags).tolist()
     if task.num_slices is not None and task.size > 1:
-        noun, names = (
-            "(slice, label)",
-            [divmod(i, task.size) for i in np.flatnonzero(flags).tolist()],
-        )
-    return f" for {noun} {listed(names)}"
+        return f" for (slice, label) {listed([divmod(i, task.size) for i in numbers])}"
+    return f" for {'label' if task.num_slices is None else 'slice'} {listed(numbers)}"
 
 
 def listed(names: Sequence[object]) -> str:
     """The first few names and, if there are more, their number."""
     rest = f", ... ({len(names):,} in all)" * (len(names) > _MOST_NAMED)
     return ", ".join(map(str, names[:_MOST_NAMED])) + rest
+
+
+def explain_stack(noun: str, axes: tuple[int, ...]) -> str:
+    """What to do with a state or a buffer that has further axes in front of its own."""
+    return (
+        f"Expected one {noun}; got a stacked {noun}, with leading axes {axes}, as `pmap` and "
+        "`vmap` return. If the entries are separate runs, read each, as in "
+        f"`jax.vmap(jaxauc.compute)({noun})`. If they are shards of one run, call "
+        f"`merge({noun}, axis=0)`. If they are copies, updated with `axis_name=`, take one: "
+        f"`jax.tree.map(lambda x: x[0], {noun})`."
+    )
 
 
 def warn(message: str, category: type[Warning]) -> None:

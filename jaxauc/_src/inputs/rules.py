@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxauc._src.inputs.conversion import STREAM_ID_ADVICE, Inputs
+from jaxauc._src.inputs.conversion import Inputs
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, is_static, may_be_true, namespace, widest_float
 from jaxauc._src.numerics.histogram import MAX_ROWS
@@ -24,63 +24,22 @@ type Needs = Literal["nothing", "rows", "positives", "both classes"]
 
 
 class Cause(enum.IntEnum):
-    """A reason for a row to be invalid, with its wording and the advice for it.
+    """A reason for a row to be invalid. `explanations` has its wording, and the advice for it.
 
     The values are part of the stored format. `Layout` says which causes a state keeps.
     """
 
-    what: str
-    advice: str
-
-    def __new__(cls, value: int, what: str = "", advice: str = "") -> "Cause":
-        cause = int.__new__(cls, value)
-        cause._value_, cause.what, cause.advice = value, what, advice
-        return cause
-
-    MASK = (
-        0,
-        "rows have a mask that is neither 0 nor 1",
-        "pass fractions as `weights=`",
-    )
-    WEIGHT = 1, "rows have a negative, infinite or NaN weight", "for padding, pass `mask=`"
-    FRACTIONAL_LABEL = (
-        2,
-        "rows have a label that is NaN or not a whole number",
-        "are the arguments swapped? labels come first, then scores; labels between 0 and 1, as "
-        "from mixup, need `init(soft_labels=True)`",
-    )
-    NEGATIVE_LABEL = (
-        3,
-        "rows have a negative label",
-        "for labels of -1 and 1, pass `labels == 1`; for padding such as -1 or -100, pass "
-        "`mask=labels >= 0`",
-    )
-    LARGE_LABEL = (
-        4,
-        "rows have a label above 1, or past the last class",
-        "for labels of 1 and 2, pass `labels == 2`; for several classes, set `num_classes=`; or "
-        "are labels and scores swapped?",
-    )
-    NAN_SCORE = 5, "rows have a NaN score", "has the model diverged? for padding, pass `mask=`"
-    SCORE_RANGE = (
-        6,
-        "rows have a score outside [0, 1]",
-        "for logits, give a log loss `from_logits=True`, and an AUC no `num_thresholds=`; for "
-        "log-probabilities, pass their exponential",
-    )
-    DECAY_FACTOR = 7, "calls of `decay` had a factor outside [0, 1]", "they scaled nothing"
-    LOST = 8, "rows were lost from a buffer", "`check` of the buffer says why"
-    WIDE_ID = (
-        9,
-        "rows have a group id that an int32 cannot hold",
-        STREAM_ID_ADVICE,
-    )
-    SLICE = (
-        10,
-        "rows have a slice id out of range",
-        "ids are whole numbers from 0 to `num_slices - 1`; such a row may belong to any slice; "
-        "to leave it out, pass `mask=`",
-    )
+    MASK = 0
+    WEIGHT = 1
+    FRACTIONAL_LABEL = 2
+    NEGATIVE_LABEL = 3
+    LARGE_LABEL = 4
+    NAN_SCORE = 5
+    SCORE_RANGE = 6
+    DECAY_FACTOR = 7
+    LOST = 8
+    WIDE_ID = 9
+    SLICE = 10
 
 
 def least_mass(like: Array) -> float:
@@ -113,10 +72,8 @@ class LabelTotals(NamedTuple):
     def has_value(self, needs: Needs) -> Array:
         """For each label, whether it is sound and has the rows that a reader needs."""
         p, n = self.positives > 0, self.negatives > 0
-        has_rows: Any = {"nothing": True, "rows": p | n, "positives": p, "both classes": p & n}[
-            needs
-        ]
-        return self.is_sound() & has_rows
+        has_rows: Any = {"nothing": True, "rows": p | n, "positives": p, "both classes": p & n}
+        return self.is_sound() & has_rows[needs]
 
     def too_light(self) -> Array:
         p, n = ((mass > 0) & (mass < least_mass(mass)) for mass in (self.positives, self.negatives))
@@ -130,21 +87,15 @@ def align(task: Task, inputs: Inputs) -> Inputs:
     """Gives the scores the shape `(..., labels)`, and the rest a shape that broadcasts to it."""
     labels, scores = _with_label_axis(task, inputs.labels, inputs.scores)
     check_rows(count_rows(scores))
-    weights, mask = (
-        None if values is None else beside_scores(name, values, task, scores.shape)
-        for name, values in (("weights", inputs.weights), ("mask", inputs.mask))
-    )
     if (task.num_slices is None) != (inputs.slices is None):
         raise ValueError(
             "A state from `init(num_slices=...)` needs `slices=` in every update, and no other "
             f"takes it; got {'no slices' if inputs.slices is None else 'slices'} for "
             f"num_slices={task.num_slices}."
         )
-    slices, groups = (
-        None if ids is None else _ids(name, ids, task, scores.shape)
-        for name, ids in (("slices", inputs.slices), ("groups", inputs.groups))
-    )
-    return Inputs(labels, scores, weights, mask, slices, groups)
+    others = zip(Inputs._fields[2:], inputs[2:], strict=True)
+    beside = {name: _beside(name, x, task, scores.shape) for name, x in others if x is not None}
+    return Inputs(labels, scores, **beside)
 
 
 def count_rows(aligned: Array) -> int:
@@ -189,35 +140,27 @@ def _with_label_axis(task: Task, labels: Array, scores: Array) -> tuple[Array, A
     return labels.reshape(shape), scores.reshape(shape)
 
 
-def beside_scores(name: str, values: Array, task: Task, shape: tuple[int, ...]) -> Array:
+def _beside(name: str, values: Array, task: Task, shape: tuple[int, ...]) -> Array:
     """Gives weights, a mask or ids the rank of aligned scores, by adding trailing axes."""
     padded = values.shape + (1,) * (len(shape) - values.ndim)
-    if values.ndim > len(shape) or any(
-        size not in (1, full) for size, full in zip(padded, shape, strict=True)
-    ):
+    if len(padded) > len(shape) or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
         as_given = shape[:-1] if task.kind == "binary" else shape
         raise ValueError(
             f"{name} must match the leading axes of the scores, each with a size of 1 or the full "
             f"size; got {name} {values.shape} for scores {as_given}. For a later axis, add the "
             f"ones before it, as in `{name}[None, :]`."
         )
+    if name not in ("weights", "mask") and padded[-1] != 1:
+        raise ValueError(
+            f"{name} must have one id for each row, which its labels share; got {name} "
+            f"{values.shape} for scores {shape}."
+        )
     return values.reshape(padded)
 
 
 def one_for_each_row(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
     """Broadcasts ids to the shape of aligned scores, but with a last axis of 1."""
-    return namespace(ids).broadcast_to(_ids(name, ids, task, shape), (*shape[:-1], 1))
-
-
-def _ids(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
-    """`beside_scores` for ids, which all the labels of a row must share."""
-    aligned = beside_scores(name, ids, task, shape)
-    if aligned.shape[-1] != 1:
-        raise ValueError(
-            f"{name} must have one id for each row, which its labels share; got {name} {ids.shape} "
-            f"for scores {shape}."
-        )
-    return aligned
+    return namespace(ids).broadcast_to(_beside(name, ids, task, shape), (*shape[:-1], 1))
 
 
 # A mixture of labels can miss [0, 1] by a few roundings.
@@ -360,9 +303,8 @@ def _read_labels(task: Task, labels: Array) -> tuple[Array, dict[Cause, Array]]:
         return labels, faults
     if labels.dtype.itemsize < 4:
         # A narrow type may not hold the number of classes.
-        labels = labels.astype(
-            np.float32 if jnp.issubdtype(labels.dtype, np.floating) else np.int32
-        )
+        is_float = jnp.issubdtype(labels.dtype, np.floating)
+        labels = labels.astype(np.float32 if is_float else np.int32)
     if labels.dtype.kind == "f":
         faults[Cause.FRACTIONAL_LABEL] = labels != xp.floor(labels)
     faults[Cause.NEGATIVE_LABEL] = labels < 0

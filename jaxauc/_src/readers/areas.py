@@ -12,16 +12,9 @@ import numpy as np
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Average, Curve, SummationMethod
 from jaxauc._src.inputs.rules import Needs
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    dot,
-    log1p,
-    may_be_true,
-    namespace,
-    ratio,
-)
-from jaxauc._src.numerics.indexing import sum_after, sum_before
+from jaxauc._src.numerics import backends
+from jaxauc._src.numerics.backends import Array, ArrayLike, may_be_true, namespace, ratio
+from jaxauc._src.numerics.indexing import pad, sum_after, sum_before
 from jaxauc._src.readers.points import precision, sort_cells
 from jaxauc._src.readers.reading import Mean, Query, Readable, takes_readable
 from jaxauc._src.tally import Tally
@@ -112,7 +105,7 @@ def over_positives(tally: Tally, values: Array) -> Array:
         # They are scaled by a power of two, so that products of tiny weights do not underflow.
         scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
         positives, total = positives * scale, total * scale
-    return ratio(dot(positives, values), total[:, 0]).clip(0, 1)
+    return ratio(backends.dot(positives, values), total[:, 0]).clip(0, 1)
 
 
 def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
@@ -127,7 +120,7 @@ def roc_area(tally: Tally, *, tie: float | None = None) -> Array:
 
 def log_growth(step: Array, start: Array) -> Array:
     """`log(1 + step / start)`, kept finite. Where `start` is 0, callers multiply it by 0."""
-    return log1p(ratio(step, start).clip(max=1e30))
+    return backends.log1p(ratio(step, start).clip(max=1e30))
 
 
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
@@ -159,9 +152,8 @@ def _gain_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     """
     xp, odds = namespace(tally.positives), ratio(*tally.totals)
     p, n = ratio(tally.positives, tally.totals[0]), ratio(tally.negatives, tally.totals[1])
-    ends = [(0, 0), (0, 1)]
-    tpr, fpr = (sum_before(xp.pad(x, ends)) for x in (p, n))
-    fnr = xp.pad(sum_after(p) + p, ends)
+    tpr, fpr = (sum_before(pad(x, 0, 1)) for x in (p, n))
+    fnr = pad(sum_after(p) + p, 0, 1)
     recall_gain = xp.where(tpr > 0, 1 - ratio(odds * fnr, tpr), 0).clip(0)
     if not as_keras:
         # The curve starts where it crosses a recall gain of 0, at a TPR of P / (P + N).
@@ -255,9 +247,8 @@ def partial_area(tally: Tally, max_fpr: Array, *, standardized: bool = True) -> 
     width = ratio(tally.negatives, tally.totals[1])
     room = (max_fpr - ratio(tally.negatives_above, tally.totals[1])).clip(0)
     # In the cell that the limit cuts, positives arrive evenly over its width.
-    mean_room = xp.where(
-        width <= room, room - width * ((1 - tally.order_bias) / 2), room * ratio(room, width) / 2
-    )
+    if_cut = room * ratio(room, width) / 2
+    mean_room = xp.where(width <= room, room - width * ((1 - tally.order_bias) / 2), if_cut)
     mean_tpr, chance = over_positives(tally, ratio(mean_room, max_fpr)), max_fpr / 2
     area = (1 + (mean_tpr - chance) / (1 - chance)) / 2 if standardized else mean_tpr * max_fpr
     return xp.where((max_fpr > 0) & (max_fpr <= 1), area, np.nan)

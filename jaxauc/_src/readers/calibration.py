@@ -14,7 +14,7 @@ from jaxauc._src.inputs.options import Strategy
 from jaxauc._src.numerics.backends import Array, exp, namespace, ratio, widest_float
 from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
-from jaxauc._src.numerics.indexing import monotone_cumsum, search, take
+from jaxauc._src.numerics.indexing import monotone_cumsum, pad, search, take
 from jaxauc._src.readers import points, reading
 from jaxauc._src.readers.points import SortedTally, sort_cells, with_ties_found
 from jaxauc._src.readers.reading import Query, Readable, takes_readable, task_of
@@ -127,19 +127,14 @@ def _calibration(tally: Tally, *, from_logits: bool, num_bins: int, by: Strategy
     # Of a cell that an edge cuts, the upper piece lies above the mean and the lower piece below.
     # If a share q is above the edge, its mean is higher by (1 - q) / 2 of the cell's width.
     shift = take((p + n) * (high - low), index) * passed * (1 - passed) / 2
-    expected -= xp.diff(xp.pad(shift[:, ::-1], [(0, 0), (1, 1)]))
-    gaps = xp.abs(expected - hits)
+    expected -= xp.diff(pad(shift[:, ::-1], 1, 1))
 
     defined = ~outside & (total > 0)
     curve = points.share(expected, share), points.share(hits, share), weight
-    figures = (
-        gaps.sum(1),
-        (p * (1 - chance) ** 2 + n * chance**2).sum(1),
-        points.share(expected.sum(1), hits.sum(1)),
-    )
+    ece, brier = xp.abs(expected - hits).sum(1), (p * (1 - chance) ** 2 + n * chance**2).sum(1)
+    figures = ece, brier, points.share(expected.sum(1), hits.sum(1))
     fields = [xp.where(defined, field, np.nan) for field in curve]
-    fields += [xp.where(defined[:, 0], field, np.nan) for field in figures]
-    return Calibration(*fields)
+    return Calibration._make(fields + [xp.where(defined[:, 0], x, np.nan) for x in figures])
 
 
 def _as_probability(scores: Array, from_logits: bool) -> Array:
@@ -178,7 +173,7 @@ def _quantile_edges(cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
     """
     xp, dtype = namespace(cells.positives), widest_float(cells.positives)
     mass = cells.positives.astype(dtype) + cells.negatives.astype(dtype)
-    up_to = xp.pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], [(0, 0), (0, 1)])
+    up_to = pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], 0, 1)
     total, below = up_to[:, :1], up_to[:, 1:]
     row = total
     for weights in mass, *cells.source.row_weights():
@@ -204,13 +199,13 @@ def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
         """The mass of the cells in which no edge falls."""
         numbers = xp.arange(len(mass), dtype=index.dtype)
         edges_above = search(index, numbers)
-        is_cut = xp.pad(index, (0, 1), constant_values=-1)[edges_above] == numbers
+        is_cut = pad(index, 0, 1, -1)[edges_above] == numbers
         return sum_runs(edges_above, xp.where(is_cut, 0, mass), num_bins)
 
-    cut, first, last = take(mass, index), [(0, 0), (1, 0)], [(0, 0), (0, 1)]
+    cut = take(mass, index)
     # A bin gets what is left of the cell of its upper edge, unless it ends in that cell too.
-    in_one_cell = xp.pad(index[:, 1:] == index[:, :-1], last)[:, : index.shape[1]]
+    in_one_cell = pad(index[:, 1:] == index[:, :-1], 0, 1)[:, : index.shape[1]]
     goes_on = xp.where(in_one_cell, xp.roll(passed, -1, 1), 1)
-    below = xp.pad(cut * (goes_on - passed).clip(0), first)
-    above = xp.pad(xp.where(xp.roll(in_one_cell, 1, 1), 0, cut * passed), last)
+    below = pad(cut * (goes_on - passed).clip(0), 1, 0)
+    above = pad(xp.where(xp.roll(in_one_cell, 1, 1), 0, cut * passed), 0, 1)
     return (each_row(between, index, mass) + below + above)[:, ::-1]

@@ -22,7 +22,7 @@ from jaxauc._src.exact.exact import Exact
 from jaxauc._src.inputs.explanations import CrowdingWarning, name_labels, warn
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
-from jaxauc._src.numerics.indexing import in_rows, starts_of_runs
+from jaxauc._src.numerics.indexing import in_rows, pad, starts_of_runs
 from jaxauc._src.state.kinds import Counts
 from jaxauc._src.tally import Split, Tally, TallyReader
 
@@ -153,25 +153,19 @@ def find_doubt(
     grid: Any = counts.spec.grid
 
     def margins_of(labels: np.ndarray, *, divide: bool) -> Any:
-        ties, row_weights = jax.tree.map(lambda x: x[labels], reported[1:])
+        figures, ties, row_weights = jax.tree.map(lambda x: x[labels], reported)
         if divide:
             chosen = jax.tree.map(lambda limb: limb[labels], counts)
             cells_of = functools.partial(_cells_of, ties=ties, edges=grid.key.edges)
-            best, worst = (
-                _pieces(chosen.read(split, cells_of), row_weights)
-                for split in (Split.BEST, Split.WORST)
-            )
+            best = _pieces(chosen.read(Split.BEST, cells_of), row_weights)
+            worst = _pieces(chosen.read(Split.WORST, cells_of), row_weights)
         else:
             best = worst = _pieces(_bins_of(counts, labels, ties), row_weights)
-        orders = (
-            _in_order(best, len(labels), is_best=True),
-            _in_order(worst, len(labels), is_best=False),
-        )
-        gaps = [
-            jax.tree.map(lambda a, b: _distance(a[labels], b), reported.figures, read(x, labels))
-            for x in orders
-        ]
-        return np.max(jax.tree.leaves(gaps), 0)
+        gaps = []
+        for pieces, is_best in (best, True), (worst, False):
+            in_order = read(_in_order(pieces, len(labels), is_best), labels)
+            gaps += jax.tree.leaves(jax.tree.map(_distance, figures, in_order))
+        return np.max(gaps, 0)
 
     margins, is_open = np.zeros(len(has_value)), has_value
     for divide in False, True:
@@ -182,9 +176,8 @@ def find_doubt(
             margins[block] = margins_of(block, divide=divide)
         # Each label is judged by the result that it is part of: its own, or its slice's mean.
         plain, independent = (np.ravel(average(margins, are_errors=x)) for x in (False, True))
-        of_result = np.where(plain > _MOST_MEAN_MARGIN, plain, independent).repeat(
-            len(margins) // len(plain)
-        )
+        of_result = np.where(plain > _MOST_MEAN_MARGIN, plain, independent)
+        of_result = of_result.repeat(len(margins) // len(plain))
         is_open = (margins > TOLERANCE) & (of_result > TOLERANCE)
     return Doubt(of_result.max(where=is_open, initial=0), is_open)
 
@@ -210,9 +203,8 @@ def _bins_of(counts: Counts, labels: np.ndarray, ties: np.ndarray) -> _Cells:
     grid: Any = counts.spec.grid
     front, back = (counts.spec.layout.tables(limb)[0][labels] for limb in counts.store)
     negatives, positives = np.add(*grid.by_hash_bit(front + back)).swapaxes(0, 1)
-    label, from_top = np.divmod(
-        np.flatnonzero((positives + negatives)[:, ::-1] > 0), grid.key.num_bins
-    )
+    has_rows = (positives + negatives)[:, ::-1] > 0
+    label, from_top = np.divmod(np.flatnonzero(has_rows), grid.key.num_bins)
     number = grid.key.num_bins - 1 - from_top
     ends = from_ordinal(grid.key.edges[number]), from_ordinal(grid.key.edges[number + 1] - 1)
     tie = ties[label, number]
@@ -225,10 +217,9 @@ def _cells_of(tally: Tally, ties: np.ndarray, edges: np.ndarray) -> _Cells:
     used = np.nonzero(tally.positives + tally.negatives > 0)
     order = np.lexsort((-tally.lowest[used], used[0]))
     label, cell = used[0][order], used[1][order]
-    tie = ties[label, np.searchsorted(edges, ordinal(tally.lowest[label, cell]), "right") - 1]
-    lowest, highest = (
-        np.where(np.isnan(tie), end[label, cell], tie) for end in (tally.lowest, tally.highest)
-    )
+    ends = tally.lowest[label, cell], tally.highest[label, cell]
+    tie = ties[label, np.searchsorted(edges, ordinal(ends[0]), "right") - 1]
+    lowest, highest = (np.where(np.isnan(tie), end, tie) for end in ends)
     starts = np.flatnonzero(starts_of_runs(label, lowest))
     masses = (np.add.reduceat(x[label, cell], starts) for x in (tally.positives, tally.negatives))
     return _Cells(label[starts], lowest[starts], highest[starts], *masses)
@@ -261,9 +252,8 @@ def _in_order(pieces: tuple[_Cells, Array], num_labels: int, is_best: bool) -> E
     is_tie = cells.lowest == cells.highest
     # The last axis of these has the top and then the bottom of each cell.
     counts = np.stack([np.where(is_tie, 1, numbers[on_top]), numbers[1 - on_top] * ~is_tie], 1)
-    scores = np.stack(
-        [np.minimum(cells.highest, np.where(is_tie, np.inf, _LARGEST)), cells.lowest], 1
-    )
+    highest = np.minimum(cells.highest, np.where(is_tie, np.inf, _LARGEST))
+    scores = np.stack([highest, cells.lowest], 1)
     masses = np.zeros((2, *counts.shape))
     for side, mass in enumerate([cells.positives, cells.negatives]):
         end = int(side != on_top)
@@ -275,11 +265,6 @@ def _in_order(pieces: tuple[_Cells, Array], num_labels: int, is_best: bool) -> E
     bits = scores.take(part).astype(float).view(int)
     scores = np.where(bits < 0, bits - steps_up, bits + steps_up).view(float)
     lengths = np.bincount(cells.label, counts[:, 0] + counts[:, 1], num_labels).astype(int)
-
-    def by_label(values: Array, first: float, fill: float) -> Array:
-        return np.hstack([np.full((num_labels, 1), first), in_rows(values, lengths, fill)])
-
-    (p, n), no_faults = (by_label(x.take(part), 0, 0) for x in masses), np.zeros((num_labels, 0))
-    return Exact(
-        by_label(scores, np.inf, -np.inf), p, n, None, None, no_faults, Task("labels", num_labels)
-    )
+    p, n = (pad(in_rows(x.take(part), lengths, 0), 1, 0) for x in masses)
+    by_label = pad(in_rows(scores, lengths, -np.inf), 1, 0, np.inf)
+    return Exact(by_label, p, n, None, None, np.zeros((num_labels, 0)), Task("labels", num_labels))

@@ -11,16 +11,8 @@ from jax.scipy import special
 
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import IntervalMethod
-from jaxauc._src.numerics.backends import (
-    Array,
-    ArrayLike,
-    exp,
-    log1p,
-    may_be_true,
-    namespace,
-    ratio,
-)
-from jaxauc._src.numerics.dispatch import is_traced
+from jaxauc._src.numerics import backends, dispatch
+from jaxauc._src.numerics.backends import Array, ArrayLike, exp, log1p, namespace, ratio
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.reading import Query, Readable, takes_readable
 from jaxauc._src.tally import Interval, PerCell, Tally
@@ -78,7 +70,7 @@ def confidence_interval(
     method = options.one_of("method", method, IntervalMethod)
     query = Query(roc_interval, needs="both classes", stand_in=areas.roc_area)
     interval, is_unknown = query.evaluate(x, level, frequencies=bool(frequencies), method=method)
-    is_of_weights = not is_traced(is_unknown) and np.any(is_unknown == 1)
+    is_of_weights = not dispatch.is_traced(is_unknown) and np.any(is_unknown == 1)
     reading.warn_of_nan(x, interval, UNKNOWN_WEIGHTS if is_of_weights else _CAUSE, "both classes")
     return reading.for_user(x, interval)
 
@@ -95,7 +87,7 @@ def roc_interval(
     is_unknown = xp.zeros_like(auc)
     for side, placement in enumerate(by_class):
         influences = influence(masses[side], row_weights[side])
-        if may_be_true(weights_vary[side]):
+        if backends.may_be_true(weights_vary[side]):
             shown = _as_hash_bits_show(influences, masses[side], tally.imbalances[side])
             influences = xp.where(weights_vary[side], shown, influences)
             is_unknown = xp.where(xp.isnan(influences[:, 0]), 1, is_unknown)
@@ -189,15 +181,13 @@ def normal_critical(level: Array, like: Array) -> Array:
 def student_critical(level: Array, dof: Array) -> Array:
     """The t for which [-t, t] holds `level` of Student's distribution, for any `dof` from 1 up.
 
-    With `t = √dof tan(angle)`, the density of the angle is in proportion to `cos(angle)**(dof -
-    1)`. Newton's method finds the angle from Wallace's (1959) lower bound. JAX has no such
-    quantile, and its `betainc` would put a loop in every program.
+    With `t = √dof tan(angle)`, the angle's density is in proportion to `cos(angle)**(dof - 1)`.
+    Newton's method finds the angle from Wallace's (1959) lower bound. JAX has no such quantile, and
+    its `betainc` would put a loop in every program.
     """
     xp, z = namespace(dof), normal_critical(level, dof)
-    dof = dof[..., None]
-    nodes, weights = (
-        xp.broadcast_to(x.astype(dof.dtype), (*dof.shape[:-1], len(x))) for x in (_NODES, _WEIGHTS)
-    )
+    shape, dof = (*dof.shape, len(_NODES)), dof[..., None]
+    nodes, weights = (xp.broadcast_to(x.astype(dof.dtype), shape) for x in (_NODES, _WEIGHTS))
     # Past twelve standard deviations there is nothing left to integrate.
     top = xp.minimum(12 / xp.sqrt(dof), math.pi / 2)
 

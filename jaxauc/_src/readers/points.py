@@ -14,27 +14,9 @@ import numpy as np
 
 from jaxauc._src.grids.division import has_one_hash_bit
 from jaxauc._src.inputs.explanations import NaNWarning, warn
-from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import (
-    Array,
-    comparable,
-    from_ordinal,
-    namespace,
-    ordinal,
-    ratio,
-    widest_float,
-)
-from jaxauc._src.numerics.dispatch import in_blocks
-from jaxauc._src.numerics.indexing import (
-    ascending_order,
-    first_rows,
-    monotone_cumsum,
-    put,
-    running_max,
-    search_rows,
-    take,
-    top_indices,
-)
+from jaxauc._src.numerics import backends, dispatch, indexing
+from jaxauc._src.numerics.backends import Array, from_ordinal, namespace, ordinal, ratio
+from jaxauc._src.numerics.indexing import monotone_cumsum, pad, put, running_max, take
 from jaxauc._src.tally import Tally
 
 # Ties are looked for this many at a time, which takes a few megabytes.
@@ -56,10 +38,8 @@ class SortedTally(Tally):
     @functools.cached_property
     def is_tie(self) -> Array:
         """Whether the hash bits of each cell's rows suggest that they all have one score."""
-        xp = namespace(self.positives)
-        return has_one_hash_bit(
-            xp.stack([self.positives, self.negatives]), xp.stack(self.imbalances)
-        )[0]
+        stack = namespace(self.positives).stack
+        return has_one_hash_bit(stack([self.positives, self.negatives]), stack(self.imbalances))[0]
 
 
 def sort_cells(tally: Tally) -> SortedTally:
@@ -74,10 +54,9 @@ def sort_cells(tally: Tally) -> SortedTally:
         scores = ordinal(tally.lowest)
         edges = _with_room_to_round(scores, scores, scores != xp.roll(scores, 1, 1))
         return as_sorted(*fields, thresholds=from_ordinal(edges))
-    order = ascending_order(-ordinal(tally.lowest))
-    (*masses, lowest, highest), imbalances = jax.tree.map(
-        lambda x: take(x, order) if np.ndim(x) else x, (fields, tally.imbalances)
-    )
+    order = indexing.ascending_order(-ordinal(tally.lowest))
+    moved = jax.tree.map(lambda x: take(x, order) if np.ndim(x) else x, (fields, tally.imbalances))
+    (*masses, lowest, highest), imbalances = moved
     are_whole = source.are_whole()
     p, n = (xp.where(are_whole, _rounded(mass), mass) for mass in masses)
     edges = _with_room_to_round(ordinal(lowest), ordinal(highest), p + n > 0)
@@ -92,7 +71,7 @@ def _rounded(mass: Array) -> Array:
     # A row is often shared equally between two cells, so that the running sum lands on a half.
     # Adding 0.51 and not 0.5 makes that round up on every platform, whatever its last bits are.
     running = xp.floor(monotone_cumsum(mass - whole) + 0.51)
-    return whole + xp.diff(xp.pad(running, [(0, 0), (1, 0)]))
+    return whole + xp.diff(pad(running, 1, 0))
 
 
 def _with_room_to_round(lowest: Array, highest: Array, has_rows: Array) -> Array:
@@ -103,9 +82,7 @@ def _with_room_to_round(lowest: Array, highest: Array, has_rows: Array) -> Array
     rounding. A number is taken to be round if its last 12 bits, half of its digits, are 0.
     """
     xp, nothing = namespace(lowest), np.iinfo(np.int32).min
-    tops = xp.pad(
-        xp.where(has_rows, highest, nothing)[:, 1:], [(0, 0), (0, 1)], constant_values=nothing
-    )
+    tops = pad(xp.where(has_rows, highest, nothing)[:, 1:], 0, 1, nothing)
     has_room = running_max(tops[:, ::-1])[:, ::-1] < lowest - 1
     return lowest - (has_room & (lowest & 0xFFF != 0)).astype(np.int32)
 
@@ -131,18 +108,17 @@ def with_ties_found(cells: SortedTally, priority: Array, number: int) -> SortedT
     xp, fields = namespace(priority), (cells.lowest, cells.highest, *cells.imbalances)
     is_open = cells.is_tie & (ordinal(cells.lowest) < ordinal(cells.highest))
     priority = xp.where(is_open & (cells.positives + cells.negatives > 0), priority, 0)
-    index = top_indices(priority, min(number, priority.shape[1]))
-    index = first_rows(index.T, (priority > 0).sum(1).max(initial=1))
+    index = indexing.top_indices(priority, min(number, priority.shape[1]))
+    index = indexing.first_rows(index.T, (priority > 0).sum(1).max(initial=1))
 
     def find(index: Array) -> list[Array]:
-        lowest, highest, of_p, of_n, p, n, wanted = (
-            take(x, index.T) for x in (*fields, cells.positives, cells.negatives, priority)
-        )
+        lowest, highest, of_p, of_n = (take(x, index.T) for x in fields)
+        p, n, wanted = (take(x, index.T) for x in (cells.positives, cells.negatives, priority))
         low, high, is_tie = locate(lowest, highest, xp.stack([n, p]), xp.stack([of_n, of_p]))
         ends = [xp.where((wanted > 0) & is_tie, *x).T for x in ((low, lowest), (high, highest))]
         return ends + [xp.where((wanted > 0) & ~is_tie, 0, x).T for x in (of_p, of_n)]
 
-    found = in_blocks(find, index, max(_TIES_AT_ONCE // len(priority), 1))
+    found = dispatch.in_blocks(find, index, max(_TIES_AT_ONCE // len(priority), 1))
     low, high, of_p, of_n = (put(x, index.T, new.T) for x, new in zip(fields, found, strict=True))
     return dataclasses.replace(cells, lowest=low, highest=high, imbalances=(of_p, of_n))
 
@@ -259,10 +235,8 @@ class OperatingPoint(TopRows):
     @property
     def precision(self) -> Array:
         if not dispatch.is_traced(self) and (np.add(*dispatch.to_host(self[1:3])) == 0).any():
-            warn(
-                "The precision and the lift are NaN where the threshold selects no rows.",
-                NaNWarning,
-            )
+            message = "The precision and the lift are NaN where the threshold selects no rows."
+            warn(message, NaNWarning)
         return super().precision
 
 
@@ -272,10 +246,10 @@ def running_counts(cells: SortedTally) -> Confusion:
     So each count has one entry more than `thresholds`. The rest is summed from the bottom, since a
     difference of large totals would lose a small count.
     """
-    xp, counts = namespace(cells.positives), []
+    counts = []
     for mass in cells.positives, cells.negatives:
-        mass = mass.astype(widest_float(mass))
-        above, below = (xp.pad(monotone_cumsum(x), [(0, 0), (1, 0)]) for x in (mass, mass[:, ::-1]))
+        mass = mass.astype(backends.widest_float(mass))
+        above, below = (pad(monotone_cumsum(x), 1, 0) for x in (mass, mass[:, ::-1]))
         counts.append((above, below[:, ::-1]))
     (tp, fn), (fp, tn) = counts
     return Confusion(cells.thresholds, tp, fp, tn, fn)
@@ -284,7 +258,7 @@ def running_counts(cells: SortedTally) -> Confusion:
 def at_every_cell(running: Confusion) -> Confusion:
     """The counts at each cell's threshold, as `(labels, cells)`, from the `running_counts`."""
     # Several cells can share a threshold, and each must report the counts after the last of them.
-    xp, order = namespace(running.tp), comparable(running.thresholds)
+    xp, order = namespace(running.tp), backends.comparable(running.thresholds)
     is_last = xp.concatenate([order[:, :-1] != order[:, 1:], xp.ones_like(order[:, :1], bool)], 1)
     from_the_end = running_max(xp.where(is_last[:, ::-1], xp.arange(order.shape[1])[None], 0))
     passed = order.shape[1] - from_the_end[:, ::-1]
@@ -293,7 +267,7 @@ def at_every_cell(running: Confusion) -> Confusion:
 
 def count_above(descending: Array, values: Array, *, inclusive: bool) -> Array:
     """How many entries of each row are above, or with `inclusive` at, each of its values."""
-    below = search_rows(descending[:, ::-1], values, "left" if inclusive else "right")
+    below = indexing.search_rows(descending[:, ::-1], values, "left" if inclusive else "right")
     return descending.shape[1] - below
 
 
@@ -336,5 +310,5 @@ def _parted(mass: Array, num_cells: Array) -> tuple[Array, Array]:
     xp = namespace(mass)
     is_above = xp.arange(mass.shape[1], dtype=np.int32)[None, None] < num_cells[..., None]
     masses = xp.broadcast_to(mass[:, None], is_above.shape)
-    above, below = (masses.sum(-1, widest_float(mass), where=x) for x in (is_above, ~is_above))
-    return above, below
+    add_up = functools.partial(masses.sum, -1, backends.widest_float(mass))
+    return add_up(where=is_above), add_up(where=~is_above)

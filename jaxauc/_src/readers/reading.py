@@ -17,20 +17,12 @@ import numpy as np
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer
 from jaxauc._src.exact.exact import Exact
-from jaxauc._src.inputs.explanations import (
-    CrowdingWarning,
-    NaNWarning,
-    explain_totals,
-    holds_nan,
-    is_silenced,
-    name_labels,
-    warn,
-)
+from jaxauc._src.inputs import explanations
+from jaxauc._src.inputs.explanations import CrowdingWarning, NaNWarning, is_silenced, warn
 from jaxauc._src.inputs.options import Average, Task
 from jaxauc._src.inputs.rules import LabelTotals, Needs
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, namespace, opaque, ratio
-from jaxauc._src.numerics.dispatch import in_blocks
 from jaxauc._src.readers import crowding
 from jaxauc._src.state.kinds import Losses, Sums
 from jaxauc._src.state.state import State, unpack
@@ -129,15 +121,13 @@ def over_labels(
     A label that lacks the rows that the reader `needs` is NaN, and is left out of a mean. A label
     with an invalid row is NaN, and makes the mean NaN too.
     """
-    xp, sound, positives = namespace(values), totals.is_sound(), totals.positives
+    xp, sound = namespace(values), totals.is_sound()
     defined = totals.has_value(needs)  # It is False for a label that is not sound.
     if average is None or task.kind == "binary":
         has_value = defined.reshape(-1, *(1,) * (values.ndim - 1))
         return task.unwrap(xp.where(has_value, values, np.nan))
-    values, defined, sound, positives = (
-        x.reshape(*task.slice_axis, -1) for x in (values, defined, sound, positives)
-    )
-    weights = positives if average == "weighted" else None
+    values, defined, sound = (x.reshape(*task.slice_axis, -1) for x in (values, defined, sound))
+    weights = totals.positives.reshape(values.shape) if average == "weighted" else None
     if isinstance(average, tuple):
         weights = xp.broadcast_to(xp.asarray(average, values.dtype), values.shape)
     if weights is not None:
@@ -282,7 +272,7 @@ def _few_at_a_time(measure: Callable[[Any], Any], whole: tuple[Any, Any]) -> Any
         return measure(whole)
 
     def in_blocks_of(slots: int) -> Any:
-        return in_blocks(measure, whole, max(slots // counts.store[0][0].size, 1))
+        return dispatch.in_blocks(measure, whole, max(slots // counts.store[0][0].size, 1))
 
     if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
         return in_blocks_of(_CPU_SLOTS)
@@ -305,7 +295,7 @@ def warn_of_nan(
     what: str = "The result is",
 ) -> bool:
     """Says why a result has NaNs, if it does. `cause` is for labels whose totals give no reason."""
-    if is_silenced(NaNWarning) or not holds_nan(result):
+    if is_silenced(NaNWarning) or not explanations.holds_nan(result):
         return False
     task = task_of(x)
     if average is None:
@@ -313,7 +303,7 @@ def warn_of_nan(
         labels = np.hstack(list(leaves)).any(1)
         causes = [explain(x, needs=needs, labels=labels)]
         if cause and (rest := labels & label_totals_of(x).has_value(needs)).any():
-            causes.append(cause + name_labels(task, rest))
+            causes.append(cause + explanations.name_labels(task, rest))
     else:
         causes = [explain(x, needs=needs, averaged=True) or cause]
     warn(f"{what} NaN: {'; '.join(filter(None, causes))}.", NaNWarning)
@@ -324,4 +314,4 @@ def explain(x: Readable, **options: Any) -> str:
     """Why a result of a concrete `x` is NaN, or an empty string if its counts give no reason."""
     if isinstance(x, Buffer) and (cause := buffers.why_incomplete(x)):
         return cause
-    return explain_totals(label_totals_of(x), task_of(x), **options)
+    return explanations.explain_totals(label_totals_of(x), task_of(x), **options)

@@ -11,7 +11,7 @@ from jaxauc._src.inputs.explanations import CrowdingWarning, silenced
 from jaxauc._src.inputs.options import Average
 from jaxauc._src.inputs.rules import Cause, Needs
 from jaxauc._src.numerics import dispatch
-from jaxauc._src.numerics.backends import Array
+from jaxauc._src.numerics.backends import Array, log, log1p, namespace, ratio
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.readers.reading import Readable, source_of, takes_readable, task_of
 from jaxauc._src.readers.select import pool
@@ -37,11 +37,20 @@ class Totals(NamedTuple):
     invalid: jax.Array
 
 
-def mean_loss(losses: Any, *, average: Average = "macro", normalized: bool = False) -> Array:
-    """The figure of a log loss state, averaged over its labels."""
-    counted, loss = losses.by_label(pooled=average == "micro", normalized=normalized)
+def mean_loss(losses: Sums, *, average: Average = "macro", normalized: bool = False) -> Array:
+    """The figure of a log loss state. If `normalized`, it is over the entropy of the labels."""
+    task, counted, infinite = losses.task, losses.label_totals(), losses.table(0)[..., 1].any(1)
+    if average == "micro":
+        counted, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (counted, infinite))
+    xp, weight = namespace(infinite), counted.positives + counted.negatives
+    loss = ratio(xp.asarray(counted.other_sum), weight)
+    if normalized:
+        # The entropy is worked out from the rarer class, since 1 less a small share would round.
+        rare = ratio(xp.minimum(counted.positives, counted.negatives), weight)
+        entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
+        loss = ratio(loss, xp.where(rare > 0, entropy, 1))
     needs: Needs = "both classes" if normalized else "rows"
-    return reading.over_labels(losses.task, counted, needs, average, loss)
+    return reading.over_labels(task, counted, needs, average, xp.where(infinite, np.inf, loss))
 
 
 @takes_readable
@@ -94,23 +103,17 @@ def check(x: Readable) -> None:
     is_loss = isinstance(x, State) and isinstance(unpack(x), Losses)
     if cause := reading.explain(x, needs="rows" if is_loss else "both classes", averaged=True):
         several = task_of(x).num_problems > 1
-        raise ValueError(
-            f"{'Not every label has a result' if several else 'The result is NaN'}: {cause}."
-        )
+        problem = "Not every label has a result" if several else "The result is NaN"
+        raise ValueError(f"{problem}: {cause}.")
 
 
 def describe(x: Readable) -> str:
     """The settings of `x` and, if they can be read, its totals and its headline figure."""
-    if isinstance(x, Exact):
-        settings = x.task.settings
-    else:
-        settings = [part for name in x[0] for part in _shown(str(name)).split(",")[1:]]
+    settings = x.task.settings if isinstance(x, Exact) else []
+    for name in () if isinstance(x, Exact) else x[0]:
+        # A default grid of format v1 is written as its `resolution` is.
+        settings += re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", str(name)).split(",")[1:]
     return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
-
-
-def _shown(name: str) -> str:
-    """The name, with a default grid of format v1 written as its `resolution` is."""
-    return re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", name)
 
 
 def _contents(x: Readable) -> list[str]:

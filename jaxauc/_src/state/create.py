@@ -8,13 +8,16 @@ import jax.numpy as jnp
 
 from jaxauc._src.exact import buffer as buffers
 from jaxauc._src.exact.buffer import Buffer, BufferSpec
+from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
 from jaxauc._src.inputs import options
 from jaxauc._src.inputs.options import Resolution, Task
 from jaxauc._src.numerics.backends import ArrayLike
 from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.state import formats
 from jaxauc._src.state import state as states
-from jaxauc._src.state.state import State, unpack
+from jaxauc._src.state.kinds import AucSpec
+from jaxauc._src.state.state import State
+from jaxauc._src.tally import Grid
 
 
 @overload
@@ -97,9 +100,8 @@ def init(
       State(grid=high, labels=14, positives=0, negatives=0, invalid=0, auc=nan)
     """
     task = Task.of(num_labels, num_classes, num_slices, soft_labels)
-    return empty_stream(
-        name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped)
-    )
+    name = name_for(task, num_thresholds, thresholds, resolution, capacity, window, grouped)
+    return empty_stream(name)
 
 
 def name_for(
@@ -113,9 +115,8 @@ def name_for(
 ) -> str:
     """The name of the state or buffer that the options of `init` ask for. It makes no array."""
     sizes = {"capacity": capacity, "window": window}
-    options.at_most_one(
-        num_thresholds=num_thresholds, thresholds=thresholds, resolution=resolution, **sizes
-    )
+    grids = {"num_thresholds": num_thresholds, "thresholds": thresholds, "resolution": resolution}
+    options.at_most_one(**grids, **sizes)
     for name, size in sizes.items():
         if size is not None:
             if task.num_slices is not None or task.soft:
@@ -127,7 +128,16 @@ def name_for(
             return BufferSpec(size, name == "window", bool(grouped), task).name
     if grouped:
         raise ValueError("grouped=True keeps an id for each row, so it needs capacity or window.")
-    return formats.name_of(formats.auc_spec(task, num_thresholds, thresholds, resolution))
+    if num_thresholds is not None:
+        grid: Grid = EvenGrid(options.whole_number("num_thresholds", num_thresholds, least=2))
+    elif thresholds is not None:
+        grid = CustomGrid.of(thresholds)
+    elif resolution is not None:
+        grid = formats.RESOLUTIONS[options.one_of("resolution", resolution, Resolution)]
+    else:
+        size = task.num_problems
+        grid = formats.RESOLUTIONS["high" if size <= 128 else "medium" if size <= 2048 else "low"]
+    return formats.name_of(AucSpec(grid, task))
 
 
 def empty_stream(name: str) -> State | Buffer:
@@ -165,17 +175,21 @@ def from_checkpoint(tree: Any) -> Any:
             f"{len(found)}. {advice or 'Pass what Orbax or `msgpack_restore` gave back.'}"
         )
     _, name, arrays = found[0]
-    # NNX stores each array as {"value": array}.
-    arrays = snapshot(jax.tree.map(_unboxed, arrays, is_leaf=_is_boxed))
-    return (_reopen_buffer if buffers.spec_of(name) else _reopen_state)(name, arrays)
+    if buffers.spec_of(name):
+        stream: State | Buffer = Buffer({name: {k: _as_array(x) for k, x in arrays.items()}})
+    else:
+        # A checkpoint library gives a tuple back as a list, or as a dict by index.
+        stored = [arrays[i] for i in sorted(arrays)] if isinstance(arrays, Mapping) else arrays
+        if len(stored) != 2:
+            raise ValueError(f"A state has two arrays; got {len(stored)} under {name!r}.")
+        stream = State({name: (_as_array(stored[0]), _as_array(stored[1]))})
+    states.checked_spec(stream, stacked=True)
+    return stream
 
 
-def _is_boxed(node: Any) -> bool:
-    return isinstance(node, Mapping) and set(node) == {"value"}
-
-
-def _unboxed(node: Any) -> Any:
-    return node["value"] if _is_boxed(node) else node
+def _as_array(stored: Any) -> jax.Array:
+    """A copy of an array of a checkpoint. NNX stores each as `{"value": array}`."""
+    return jnp.asarray(snapshot(stored["value"] if isinstance(stored, Mapping) else stored))
 
 
 def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:
@@ -186,21 +200,3 @@ def _named_entries(tree: Any, path: str) -> Iterator[tuple[str, str, Any]]:
                 yield path, str(key), value
             else:
                 yield from _named_entries(value, f"{path}[{key!r}]")
-
-
-def _reopen_state(name: str, arrays: Any) -> State:
-    """The state whose two arrays a checkpoint library gave back, in a list or a dict by index."""
-    stored = [arrays[i] for i in sorted(arrays)] if isinstance(arrays, Mapping) else arrays
-    if len(stored) != 2:
-        raise ValueError(f"A state has two arrays; got {len(stored)} under {name!r}.")
-    front, back = map(jnp.asarray, stored)
-    state = State({str(name): (front, back)})
-    unpack(state, stacked=True)
-    return state
-
-
-def _reopen_buffer(name: str, arrays: Mapping[str, Any]) -> Buffer:
-    """The buffer whose arrays a checkpoint library gave back."""
-    buffer = Buffer({str(name): {field: jnp.asarray(array) for field, array in arrays.items()}})
-    buffers.unpack(buffer, stacked=True)
-    return buffer

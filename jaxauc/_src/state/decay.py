@@ -61,10 +61,8 @@ def _decay(state: State, factor: jax.Array) -> State:
 
     front, back = sums.store
     recorded = _with_unit_weights_recorded(sums) if isinstance(sums, Counts) else front
-    front, back = (
-        jnp.where(factor == 1, front, recorded * scale),
-        jnp.where(factor == 1, back, back * scale),
-    )
+    front = jnp.where(factor == 1, front, recorded * scale)
+    back = jnp.where(factor == 1, back, back * scale)
     # A bad factor belongs to no row, so it is counted once, in the first label.
     fault = jnp.where(usable, np.float32(0), np.float32(len(layout.table_sizes)))
     front = front.at[0, 0, layout.cause_slot(Cause.DECAY_FACTOR)].add(fault)

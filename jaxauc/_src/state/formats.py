@@ -11,18 +11,16 @@ from collections.abc import Callable
 from jaxauc._src import settings
 from jaxauc._src.grids import default, v1
 from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
-from jaxauc._src.inputs import options
-from jaxauc._src.inputs.options import TASK_PATTERN, Resolution, Task
-from jaxauc._src.numerics.backends import ArrayLike
+from jaxauc._src.inputs.options import TASK_PATTERN, Task
 from jaxauc._src.state.kinds import AucSpec, LossSpec, Spec
 
 MAX_STATE_BYTES = 2**31
-_RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
+RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
 
 # Each pattern has one group. Its function makes the spec from that group and a task.
 _SPECS: dict[str, Callable[[str, Task], Spec]] = {
-    r"v2,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[name], task),
-    r"v1,grid=(high|medium|low)": lambda name, task: AucSpec(_RESOLUTIONS[f"{name}-v1"], task),
+    r"v2,grid=(high|medium|low)": lambda name, task: AucSpec(RESOLUTIONS[name], task),
+    r"v1,grid=(high|medium|low)": lambda name, task: AucSpec(RESOLUTIONS[f"{name}-v1"], task),
     r"v1,grid=even-(\d+)": lambda number, task: AucSpec(EvenGrid(int(number)), task),
     r"v1,grid=custom-([0-9a-f]+)": lambda digest, task: AucSpec(CustomGrid(digest), task),
     r"v1,log_loss=(logits|probabilities)": lambda scores, task: LossSpec(scores == "logits", task),
@@ -40,7 +38,7 @@ def name_of(spec: Spec) -> str:
     if size > MAX_STATE_BYTES:
         in_slices = " (over all slices)" if spec.task.num_slices else ""
         raise ValueError(
-            f"A state holds at most 2 GiB; {spec.layout.num_labels:,} labels{in_slices} of "
+            f"A state holds at most 2 GiB; {spec.task.num_problems:,} labels{in_slices} of "
             f"{sum(spec.layout.table_sizes):,} bins would take {size / 2**30:.2f} GiB. Use fewer "
             "thresholds, resolution='low', or `exact`."
         )
@@ -67,21 +65,3 @@ def name_for_pickle(name: str) -> str:
     carrier = settings.NameWithThresholds(name)
     carrier.thresholds = thresholds
     return carrier
-
-
-def auc_spec(
-    task: Task,
-    num_thresholds: int | None,
-    thresholds: ArrayLike | None,
-    resolution: Resolution | None,
-) -> AucSpec:
-    """The spec that the options of `init` ask for."""
-    if num_thresholds is not None:
-        number = options.whole_number("num_thresholds", num_thresholds, least=2)
-        return AucSpec(EvenGrid(number), task)
-    if thresholds is not None:
-        return AucSpec(CustomGrid.of(thresholds), task)
-    if resolution is None:
-        tables = task.num_problems
-        resolution = "high" if tables <= 128 else "medium" if tables <= 2048 else "low"
-    return AucSpec(_RESOLUTIONS[options.one_of("resolution", resolution, Resolution)], task)

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Hashable
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,44 +18,19 @@ from jax import lax
 from jaxauc._src.inputs.options import Task
 from jaxauc._src.inputs.rules import Batch, LabelTotals
 from jaxauc._src.numerics import collectives, limbs
-from jaxauc._src.numerics.backends import Array, exp, log, log1p, namespace, ratio
+from jaxauc._src.numerics.backends import Array, exp, log, namespace, ratio
 from jaxauc._src.numerics.dispatch import is_on_host
 from jaxauc._src.numerics.histogram import Entries
 from jaxauc._src.numerics.limbs import Limbs
+from jaxauc._src.state import store as stores
 from jaxauc._src.state.layout import LOSS, SQUARES, TOTAL, WEIGHTS, Layout, SideSum
-from jaxauc._src.state.store import (
-    BatchCounts,
-    add_batch,
-    add_dense,
-    add_limbs,
-    amounts_of,
-    sum_by_label,
-    total_by_label,
-)
+from jaxauc._src.state.store import BatchCounts, amounts_of, sum_by_label, total_by_label
 from jaxauc._src.tally import Grid, Source, Split, Tally, TallyReader
 
-
-class Spec(Protocol):
-    """The settings of a state."""
-
-    @property
-    def setting(self) -> str:
-        """The start of the state's name, with the stored format, as in `v2,grid=high`."""
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def layout(self) -> Layout: ...
-
-    @property
-    def needs_unit_interval(self) -> bool:
-        """Whether a score outside [0, 1] is invalid."""
-
-    def add(self, store: Limbs, batch: Batch, axis_name: Hashable | None) -> Limbs:
-        """The store with a batch added, from every device along `axis_name`."""
-
-    def read(self, store: Limbs) -> "Sums": ...
+# The settings of a state. Each kind has a `task`, a `layout` and a `setting`, which is the start of
+# the state's name. `needs_unit_interval` says whether a score outside [0, 1] is invalid. `add` adds
+# a batch to a store, from every device along `axis_name`, and `read` wraps a store for readers.
+type Spec = AucSpec | LossSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +57,7 @@ class Sums:
         return self.spec.layout.invalid(self.store)
 
     def side_sum(self, which: SideSum) -> Array:
-        return operator.add(*(self.spec.layout.side_sum(limb, which) for limb in self.store))
+        return operator.add(*(x[:, which.side, self.spec.layout.slot(which)] for x in self.store))
 
     def label_totals(self) -> LabelTotals:
         mass, _ = limbs.total(jax.tree.map(lambda x: self.spec.layout.tables(x)[0], self.store), 2)
@@ -133,7 +108,8 @@ class AucSpec:
                 of_class = jnp.where(in_class, weights, 0)
                 sums[WEIGHTS[side]] = sum_by_label(layout, batch, of_class)
                 sums[SQUARES[side]] = sum_by_label(layout, batch, of_class**2)
-        return add_batch(store, BatchCounts(layout, Entries(places, amounts), sums), axis_name)
+        counts = BatchCounts(layout, Entries(places, amounts), sums)
+        return stores.add_batch(store, counts, axis_name)
 
     def read(self, store: Limbs) -> "Counts":
         return Counts(self, store)
@@ -173,9 +149,8 @@ class Counts(Sums, Source):
         A class does if it has both rows of weight 1 and others. Otherwise, rows of one weight would
         make each bin's mass a whole multiple of the class's mean weight, but for rounding.
         """
-        rows: Any = ratio(
-            self.table(0), namespace(self.store[0]).stack(self.row_weights()[::-1], 1)
-        )
+        weights = namespace(self.store[0]).stack(self.row_weights()[::-1], 1)
+        rows: Any = ratio(self.table(0), weights)
         varies = (abs(rows - rows.round()) > _WHOLE_WITHIN * rows).any(-1)
         varies |= (self.unit_mass() > 0) & (self._by_class(WEIGHTS) > 0)
         return varies[:, 1:], varies[:, :1]
@@ -246,7 +221,7 @@ class LossSpec:
         sums[LOSS] = add_up(jnp.where(batch.valid() & ~is_infinite, loss, 0))
         if batch.slices is not None:
             entries = Entries(layout.places([is_infinite], batch), amounts)
-            return add_dense(store, BatchCounts(layout, entries, sums), axis_name)
+            return stores.add_dense(store, BatchCounts(layout, entries, sums), axis_name)
 
         # With no slices a label has only a few slots, and a sum for each is quicker than a scatter.
         in_slot = {
@@ -257,12 +232,11 @@ class LossSpec:
         if batch.weights is not None:
             sums |= {slot: add_up(jnp.where(rows, amounts, 0)) for slot, rows in in_slot.items()}
             in_slot = {}
-        in_slot |= {
-            layout.sum_of_cause(cause): rows for cause, rows in batch.first_faults().items()
-        }
+        in_slot |= {layout.sum_of_cause(cause): x for cause, x in batch.first_faults().items()}
         sums |= dict(zip(in_slot, _count_each([*in_slot.values()]), strict=True))
         zeros = jnp.zeros(layout.shape, jnp.float32)
-        return add_limbs(store, collectives.psum(layout.with_sums((zeros, zeros), sums), axis_name))
+        gains = collectives.psum(layout.with_sums((zeros, zeros), sums), axis_name)
+        return stores.add_limbs(store, gains)
 
 
 def _count_each(flags: list[Array]) -> list[jax.Array]:
@@ -292,25 +266,3 @@ class Losses(Sums):
 
     def label_totals(self) -> LabelTotals:
         return super().label_totals()._replace(other_sum=self.side_sum(LOSS))
-
-    def by_label(
-        self, *, pooled: bool = False, normalized: bool = False
-    ) -> tuple[LabelTotals, Array]:
-        """The totals and the mean loss of each label, or if `pooled` of each slice.
-
-        If `normalized`, the loss is divided by the entropy of the labels.
-        """
-        counted, infinite = self.label_totals(), self.table(0)[..., 1].any(1)
-        if pooled:
-            counted, infinite = jax.tree.map(
-                lambda x: self.task.by_slice(x).sum(1), (counted, infinite)
-            )
-        xp, weight = namespace(infinite), counted.positives + counted.negatives
-        loss = ratio(xp.asarray(counted.other_sum), weight)
-        if normalized:
-            # The entropy is worked out from the rarer class, since 1 less a small share would
-            # round.
-            rare = ratio(xp.minimum(counted.positives, counted.negatives), weight)
-            entropy = -rare * log(xp.where(rare > 0, rare, 1)) - (1 - rare) * log1p(-rare)
-            loss = ratio(loss, xp.where(rare > 0, entropy, 1))
-        return counted, xp.where(infinite, np.inf, loss)

@@ -65,11 +65,6 @@ class Layout:
     num_reserved: int = 0
 
     @property
-    def num_labels(self) -> int:
-        """The number of labels in all the slices together."""
-        return self.task.num_problems
-
-    @property
     def causes(self) -> tuple[Cause, ...]:
         return _STORED_CAUSES if self.task.num_slices is None else (*_STORED_CAUSES, Cause.SLICE)
 
@@ -80,7 +75,7 @@ class Layout:
 
     @functools.cached_property
     def shape(self) -> tuple[int, int, int]:
-        return self.num_labels, 2, self.width
+        return self.task.num_problems, 2, self.width
 
     @property
     def size(self) -> int:
@@ -98,11 +93,9 @@ class Layout:
         return self.first_cause + self.causes.index(cause)
 
     def slot(self, which: SideSum) -> int:
-        return (
-            self.cause_slot(which.slot)
-            if isinstance(which.slot, Cause)
-            else which.slot % self.width
-        )
+        if isinstance(which.slot, Cause):
+            return self.cause_slot(which.slot)
+        return which.slot % self.width
 
     @functools.cached_property
     def _counts_a_cause(self) -> np.ndarray:
@@ -129,9 +122,8 @@ class Layout:
         # A bad factor is stored in the first label, and a bad slice id in the first slice.
         counts[Cause.DECAY_FACTOR] = xp.tile(counts[Cause.DECAY_FACTOR][:1], len(stored))
         if self.task.num_slices is not None:
-            counts[Cause.SLICE] = xp.tile(
-                counts[Cause.SLICE][: self.task.size], self.task.num_slices
-            )
+            of_first_slice = counts[Cause.SLICE][: self.task.size]
+            counts[Cause.SLICE] = xp.tile(of_first_slice, self.task.num_slices)
         else:
             # `without_slices` leaves a count of bad slice ids here, as a negative number.
             marks = operator.add(*(x[:, 1, self.cause_slot(Cause.MASK)] for x in store))
@@ -157,9 +149,6 @@ class Layout:
     def total(slots: jax.Array) -> jax.Array:
         """The weight of all rows of each label, as `(..., labels, 2, 1)`. Both classes hold it."""
         return slots[..., -1:]
-
-    def side_sum(self, slots: Array, which: SideSum) -> Array:
-        return slots[:, which.side, self.slot(which)]
 
     def problems(self, batch: Batch) -> jax.Array:
         """For each score, its index along the first axis of the slots."""

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from jaxauc._src.exact import buffer as buffers
-from jaxauc._src.exact.buffer import Buffer
+from jaxauc._src.exact.buffer import Buffer, BufferSpec
+from jaxauc._src.inputs.explanations import explain_stack
 from jaxauc._src.numerics import limbs
 from jaxauc._src.numerics.dispatch import compiled, require_plain, snapshot
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
-from jaxauc._src.state.kinds import Sums
+from jaxauc._src.state.kinds import Spec, Sums
 
 
 class State(NamedTuple):
@@ -62,12 +63,11 @@ def require_state(state: object) -> State:
     return state
 
 
-def require_stream(stream: object, *, stacked: bool = False) -> None:
-    """Raises unless this is an intact state or buffer."""
+def checked_spec(stream: State | Buffer, *, stacked: bool = False) -> Spec | BufferSpec:
+    """The settings of a state or a buffer. It raises unless that is intact."""
     if isinstance(stream, Buffer):
-        buffers.unpack(stream, stacked=stacked)
-    else:
-        unpack(require_state(stream), stacked=stacked)
+        return buffers.unpack(stream, stacked=stacked)[0]
+    return unpack(stream, stacked=stacked).spec
 
 
 def unpack(state: State, *, stacked: bool = False) -> Sums:
@@ -88,13 +88,7 @@ def unpack(state: State, *, stacked: bool = False) -> Sums:
                 "sliced or sharded by mistake, or restored from something else?"
             )
         if limb.ndim > 3 and not stacked:
-            raise ValueError(
-                f"Expected one state, with arrays of shape {shape}; got a stacked state, of shape "
-                f"{limb.shape}, as `pmap` and `vmap` return. If the entries are separate runs, "
-                "read each, as in `jax.vmap(jaxauc.compute)(state)`. If they are shards of one "
-                "run, call `merge(state, axis=0)`. If they are copies, updated with `axis_name=`, "
-                "take one: `jax.tree.map(lambda x: x[0], state)`."
-            )
+            raise ValueError(explain_stack("state", limb.shape[:-3]))
     return spec.read((front, back))
 
 
@@ -135,7 +129,7 @@ def _add(a: State, b: State) -> State:
 
 
 @compiled_on_states
-def sum_stacked(state: State, *, axis: int) -> State:
+def _sum_stacked(state: State, *, axis: int) -> State:
     """Sums states along an axis that `pmap` or `vmap` put in front of their own."""
     stack = unpack(state, stacked=True).store
     if not 0 <= axis < stack[0].ndim - 3:
@@ -168,7 +162,7 @@ def merge[Stream: (State, Buffer)](*states: Stream, axis: int | None = None) -> 
         raise ValueError("merge needs at least one state.")
     if axis is not None:
         states = tuple(_unstacked(state, axis) for state in states)
-    require_stream(states[0], stacked=axis is not None)
+    checked_spec(states[0], stacked=axis is not None)
     # States are added pair by pair, so that any number of them needs one compilation.
     return sum(states[1:], snapshot(states[0]))
 
@@ -176,7 +170,7 @@ def merge[Stream: (State, Buffer)](*states: Stream, axis: int | None = None) -> 
 def _unstacked[Stream: (State, Buffer)](stack: Stream, axis: int) -> Stream:
     if isinstance(stack, Buffer):
         return buffers.join_stacked(stack, axis=axis)
-    return sum_stacked(require_state(stack), axis=axis)
+    return _sum_stacked(require_state(stack), axis=axis)
 
 
 def reset[Stream: (State, Buffer)](state: Stream) -> Stream:
@@ -193,7 +187,7 @@ def reset[Stream: (State, Buffer)](state: Stream) -> Stream:
       >>> print(jaxauc.totals(jaxauc.reset(state)).positives)
       0.0
     """
-    require_stream(state, stacked=True)
+    checked_spec(state, stacked=True)
     return _zeros_like(snapshot(state))
 
 

@@ -55,9 +55,7 @@ class BatchCounts(NamedTuple):
         """The counts of all devices together, whole on each of them."""
         entries = jax.tree.map(collectives.replicated, self.entries)
         entries = collectives.all_gather(entries, axis_name, axis=0, by_sum=True)
-        sums = jax.tree.map(
-            collectives.replicated, collectives.psum([*self.sums.values()], axis_name)
-        )
+        sums = map(collectives.replicated, collectives.psum([*self.sums.values()], axis_name))
         return self._replace(entries=entries, sums=dict(zip(self.sums, sums, strict=True)))
 
     def sums_as_entries(self) -> Entries:
@@ -77,7 +75,7 @@ def amounts_of(batch: Batch) -> jax.Array:
 def total_by_label(layout: Layout, batch: Batch, amounts: jax.Array) -> jax.Array:
     """`sum_by_label` of the amounts. With no mask, weights or slices it is known in advance."""
     if batch.present is None and batch.slices is None:
-        return jnp.full(layout.num_labels, rules.count_rows(amounts), jnp.int32)
+        return jnp.full(layout.task.num_problems, rules.count_rows(amounts), jnp.int32)
     return sum_by_label(layout, batch, amounts)
 
 
@@ -85,7 +83,7 @@ def sum_by_label(layout: Layout, batch: Batch, values: jax.Array) -> jax.Array:
     """For each label of each slice, the sum of a count or a weight that each score has."""
     if batch.slices is None:
         return _sum_of_rows(values)
-    high, low = histogram(Entries((layout.problems(batch),), values), layout.num_labels)
+    high, low = histogram(Entries((layout.problems(batch),), values), layout.task.num_problems)
     return high.astype(values.dtype) + low.astype(values.dtype)
 
 
@@ -115,11 +113,8 @@ def add_batch(store: Limbs, counts: BatchCounts, axis_name: Hashable | None) -> 
 
     Only the last two take time in proportion to the state.
     """
-    amounts, slots, devices = (
-        counts.entries.amounts,
-        counts.layout.size,
-        collectives.axis_size(axis_name),
-    )
+    amounts, slots = counts.entries.amounts, counts.layout.size
+    devices = collectives.axis_size(axis_name)
     num_entries, num_rows = devices * counts.entries.size, devices * rules.count_rows(amounts)
     if not is_static(num_entries):
         return add_dense(store, counts, axis_name)
@@ -142,9 +137,8 @@ def add_batch(store: Limbs, counts: BatchCounts, axis_name: Hashable | None) -> 
         on_cpu = dense
     else:
         on_cpu = functools.partial(add_in_float64, store, counts)
-    return lax.platform_dependent(
-        cpu=on_cpu, default=sparse if visits + _FREE_SLOTS < slots else dense
-    )
+    elsewhere = sparse if visits + _FREE_SLOTS < slots else dense
+    return lax.platform_dependent(cpu=on_cpu, default=elsewhere)
 
 
 def add_limbs(store: Limbs, limbs_to_add: tuple[jax.Array, ...] = ()) -> Limbs:
@@ -224,9 +218,7 @@ def add_sparse(store: Limbs, counts: BatchCounts) -> Limbs:
     return front.reshape(shape), back.reshape(shape)
 
 
-def _group_duplicates(
-    scratch: jax.Array, places: jax.Array, *, after: jax.Array
-) -> tuple[jax.Array, ...]:
+def _group_duplicates(scratch: jax.Array, places: jax.Array, *, after: jax.Array) -> tuple:
     """Groups equal places without sorting, and returns the overwritten scratch and the groups.
 
     Each entry writes its own index to its place. One write wins, and all read it back as their

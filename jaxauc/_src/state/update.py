@@ -22,19 +22,11 @@ from jaxauc._src.inputs import rules
 from jaxauc._src.inputs.conversion import Inputs, as_stream_ids, for_device, inputs_of
 from jaxauc._src.inputs.explanations import CrowdingWarning, warn
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.numerics import collectives
+from jaxauc._src.numerics import collectives, dispatch
 from jaxauc._src.numerics.backends import ArrayLike, as_float32, is_static
-from jaxauc._src.numerics.dispatch import (
-    compiled_once,
-    is_on_host,
-    is_staging,
-    is_traced,
-    snapshot,
-    to_host,
-)
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import state as states
-from jaxauc._src.state.kinds import AucSpec, Spec
+from jaxauc._src.state.kinds import Spec
 from jaxauc._src.state.state import State, repack, unpack
 
 # Adding this many scores takes several times as long as a call from Python does.
@@ -87,7 +79,7 @@ def update[Stream: (State, Buffer)](
       0.75
     """
     # The state is checked first, so that arguments in the wrong order are named as such.
-    spec = buffers.unpack(state)[0] if isinstance(state, Buffer) else unpack(state).spec
+    spec = states.checked_spec(state)
     inputs = inputs_of(labels, scores, weights, mask, slices)
     rules.check_rows(inputs.scores.size // spec.task.size)  # This comes before any copy.
     if groups is not None:
@@ -100,17 +92,17 @@ def update[Stream: (State, Buffer)](
     else:
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
 
-    is_eager = axis_name is None and not is_traced((state, inputs))
+    is_eager = axis_name is None and not dispatch.is_traced((state, inputs))
     if is_eager and inputs.scores.dtype == np.float64 and _ranks_every_score(spec):
-        _warn_if_saturated(spec.task, rules.align(spec.task, to_host(inputs)))
+        _warn_if_saturated(spec.task, rules.align(spec.task, dispatch.to_host(inputs)))
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
-    if is_eager and is_on_host(inputs) and not is_staging():
+    if is_eager and dispatch.is_on_host(inputs) and not dispatch.is_staging():
         aligned = rules.align(spec.task, inputs)
-        state = state if donate else _copy(snapshot(state))
+        state = state if donate else _copy(dispatch.snapshot(state))
         for chunk in _host_chunks(aligned, max(HOST_CHUNK, least)):
-            state = compiled_once(add, sharding, donate=True)(state, chunk)
+            state = dispatch.compiled_once(add, sharding, donate=True)(state, chunk)
         return state
-    add = compiled_once(add, sharding, donate=bool(donate) and is_eager)
+    add = dispatch.compiled_once(add, sharding, donate=bool(donate) and is_eager)
     return add(state, jax.tree.map(for_device, inputs), axis_name=axis_name)
 
 
@@ -121,9 +113,7 @@ def _copy[Stream: (State, Buffer)](state: Stream) -> Stream:
 
 def _ranks_every_score(spec: Spec | BufferSpec) -> bool:
     """Whether the user expects close scores to keep their order, unlike on a fixed grid."""
-    return isinstance(spec, BufferSpec) or (
-        isinstance(spec, AucSpec) and isinstance(spec.grid, DividedGrid)
-    )
+    return isinstance(spec, BufferSpec) or isinstance(getattr(spec, "grid", None), DividedGrid)
 
 
 def _warn_if_saturated(task: Task, aligned: Inputs) -> None:
@@ -162,10 +152,8 @@ def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = Non
     # A loop has its own cost, which pays only once the whole batch would overflow that cache.
     is_long = is_static(aligned.scores.size) and aligned.scores.size > 4 * size
     if is_long and aligned.scores.size > sums.task.size and not collectives.is_on_a_mesh(aligned):
-        in_chunks = functools.partial(_in_a_loop, add, size=size)
-        return repack(
-            state, lax.platform_dependent(sums.store, aligned, cpu=in_chunks, default=add)
-        )
+        looped = functools.partial(_in_a_loop, add, size=size)
+        return repack(state, lax.platform_dependent(sums.store, aligned, cpu=looped, default=add))
     return repack(state, add(sums.store, aligned))
 
 
@@ -201,9 +189,7 @@ def _host_chunks(batch: Inputs, size: int) -> Iterator[Inputs]:
         yield Inputs._make(x if x is None else chunk(x, start) for x in arrays)
 
 
-def _in_a_loop[Carry](
-    step: Callable[[Carry, Inputs], Carry], carry: Carry, batch: Inputs, size: int
-) -> Carry:
+def _in_a_loop(step: Callable[..., Limbs], store: Limbs, batch: Inputs, size: int) -> Limbs:
     """Calls `step`, in a compiled loop, on chunks of about `size` scores of traced arrays."""
     batch = _with_fewest_axes(batch)
     shape = batch.scores.shape
@@ -214,7 +200,7 @@ def _in_a_loop[Carry](
     per_block = shape[axis] // blocks
     length = max(size * per_block // batch.scores.size, 1)
 
-    def visit(turn: jax.Array, carry: Carry) -> Carry:
+    def visit(turn: jax.Array, store: Limbs) -> Limbs:
         # The last chunk ends with the arrays, so it overlaps the one before.
         start = jnp.minimum(turn * length, per_block - length)
 
@@ -230,22 +216,21 @@ def _in_a_loop[Carry](
             along = [-1 if i == axis else 1 for i in range(len(shape))]
             is_new = jnp.tile(lax.iota(start.dtype, length) >= turn * length - start, blocks)
             mask = True if chunk.mask is None else chunk.mask
-            chunk = chunk._replace(
-                mask=jnp.where(is_new.reshape(along), mask, jnp.zeros_like(mask))
-            )
-        return step(carry, chunk)
+            mask = jnp.where(is_new.reshape(along), mask, jnp.zeros_like(mask))
+            chunk = chunk._replace(mask=mask)
+        return step(store, chunk)
 
-    return lax.fori_loop(0, math.ceil(per_block / length), visit, carry)
+    return lax.fori_loop(0, math.ceil(per_block / length), visit, store)
 
 
 def _with_fewest_axes(batch: Inputs) -> Inputs:
     """Joins neighbouring axes of rows, wherever the same arrays are broadcast along them."""
-    arrays, rows = jax.tree.leaves(batch), range(batch.scores.ndim - 1)
-    axes = [axis for axis in rows if batch.scores.shape[axis] > 1]
-    runs = [
-        list(run) for _, run in itertools.groupby(axes, lambda i: [x.shape[i] > 1 for x in arrays])
-    ]
-    return jax.tree.map(
-        lambda x: x.reshape(*(math.prod(x.shape[i] for i in run) for run in runs), x.shape[-1]),
-        batch,
-    )
+    arrays = jax.tree.leaves(batch)
+    axes = [axis for axis, size in enumerate(batch.scores.shape[:-1]) if size > 1]
+    by_pattern = itertools.groupby(axes, lambda axis: [x.shape[axis] > 1 for x in arrays])
+    runs = [list(run) for _, run in by_pattern]
+
+    def joined(x: jax.Array) -> jax.Array:
+        return x.reshape(*(math.prod(x.shape[axis] for axis in run) for run in runs), x.shape[-1])
+
+    return jax.tree.map(joined, batch)

@@ -21,10 +21,8 @@ from jaxauc._src.inputs import options, rules
 from jaxauc._src.inputs.conversion import Inputs, as_ids, inputs_of
 from jaxauc._src.inputs.explanations import NaNWarning, holds_nan, silenced, warn, warn_if_nan
 from jaxauc._src.inputs.options import Task
-from jaxauc._src.inputs.rules import prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, widest_float
-from jaxauc._src.numerics.dispatch import if_needed
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import count_before, number_ids, search_rows
 from jaxauc._src.readers import reading
@@ -83,7 +81,7 @@ class _Sorted(NamedTuple):
             again = reader(dataclasses.replace(whole, negatives=negatives, positives=positives))
             return jax.tree.map(lambda a, b: xp.where(a != a, a, b), value, again)
 
-        return if_needed(is_lost, with_every_label, lambda: value)
+        return dispatch.if_needed(is_lost, with_every_label, lambda: value)
 
 
 def bootstrap(
@@ -166,7 +164,7 @@ def checked_interval(interval: Interval, value: Any, too_few: str) -> Interval:
 
 
 def _sort(inputs: Inputs, clusters: Array | None, *, task: Task) -> _Sorted:
-    batch = prepare(task, inputs)
+    batch = rules.prepare(task, inputs)
     xp, whole = namespace(batch.scores), exact_of(batch, task)
     columns = sorting.sortable(batch.scores), batch.positive, batch.valid_weights()
     scores, positive, weights = (x.reshape(-1, task.size).T for x in columns)

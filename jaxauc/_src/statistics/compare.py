@@ -14,7 +14,6 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.inputs.rules import LabelTotals, prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, comparable, namespace, ratio
-from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import number_ids, number_runs, sum_before
 from jaxauc._src.readers import intervals
@@ -111,7 +110,7 @@ def _compare(
         columns = batch.scores, batch.valid_weights(), batch.positive
         scores, weights, positive = (x.reshape(-1, task.size).T for x in columns)
         positives, negatives = xp.where(positive, weights, 0), xp.where(positive, 0, weights)
-        placements.append(each_row(row_placements, scores, positives, negatives))
+        placements.append(dispatch.each_row(row_placements, scores, positives, negatives))
         invalid.append(batch.count_invalid())
 
     gap = placements[0] - placements[1]
@@ -123,7 +122,7 @@ def _compare(
     else:
         ids = rules.one_for_each_row("clusters", clusters, task, batch.scores.shape).ravel()
         by_cluster = functools.partial(_clustered_variance, number_ids(ids))
-        variance = each_row(by_cluster, deviations, *masses)
+        variance = dispatch.each_row(by_cluster, deviations, *masses)
     half = normal_critical(level, variance) * xp.sqrt(variance)
     z = ratio(difference, xp.sqrt(variance))
     interval: Any = (difference - half).clip(-1, 1), (difference + half).clip(-1, 1)
@@ -131,23 +130,18 @@ def _compare(
 
     counted = LabelTotals(positives.sum(1), negatives.sum(1), xp.maximum(*invalid))
     defined = counted.is_sound() & (variance >= 0)
-    comparison = jax.tree.map(
-        lambda x: task.unwrap(xp.where(defined, x, np.nan)), Comparison(*fields)
-    )
-    return comparison, counted
+    fields = jax.tree.map(lambda x: task.unwrap(xp.where(defined, x, np.nan)), fields)
+    return Comparison(*fields), counted
 
 
-def _clustered_variance(
-    cluster: Array, deviations: Array, positives: Array, negatives: Array
-) -> Array:
+def _clustered_variance(cluster: Array, deviations: Array, *masses: Array) -> Array:
     """Obuchowski's (1997) variance, from the sum of each class's deviations in each cluster."""
     xp = namespace(deviations)
-    p, n = (sum_runs(cluster, ratio(mass, mass.sum())) for mass in (positives, negatives))
+    shares = [ratio(mass, mass.sum()) for mass in masses]
+    p, n = (sum_runs(cluster, share) for share in shares)
     # Sums on a device take no negative terms, so the two signs are added apart.
-    of_p, of_n = (
-        sum_runs(cluster, terms.clip(0)) - sum_runs(cluster, (-terms).clip(0))
-        for terms in (deviations * ratio(mass, mass.sum()) for mass in (positives, negatives))
-    )
+    terms = [deviations * share for share in shares]
+    of_p, of_n = (sum_runs(cluster, x.clip(0)) - sum_runs(cluster, (-x).clip(0)) for x in terms)
 
     def unbiased(products: Array, mass: Array) -> Array:
         count = (mass > 0).sum(dtype=products.dtype)

@@ -15,11 +15,9 @@ from jaxauc._src.inputs.options import GroupAverage, Task
 from jaxauc._src.inputs.rules import LabelTotals, prepare
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, comparable, namespace, ratio
-from jaxauc._src.numerics.dispatch import each_row
 from jaxauc._src.numerics.histogram import sum_runs
 from jaxauc._src.numerics.indexing import number_runs, running_max, starts_of_runs, sum_before
 from jaxauc._src.readers import reading
-from jaxauc._src.readers.reading import Readable, mean_of_defined
 
 
 def grouped_auc(
@@ -64,7 +62,7 @@ def grouped_auc(
         options.at_most_one(buffer=labels, scores=scores, groups=groups, weights=weights, mask=mask)
         result = dispatch.host_first(_of_buffer, labels, average=average)
         cause = functools.partial(reading.explain, labels, needs="rows")
-    elif isinstance(labels, Readable.__value__) or scores is None or groups is None:
+    elif isinstance(labels, reading.Readable.__value__) or scores is None or groups is None:
         raise TypeError(
             "grouped_auc takes labels, scores and groups, or a buffer from "
             f"`init(capacity=..., grouped=True)`; got {type(labels).__name__} with no groups."
@@ -89,14 +87,11 @@ def _of_rows(inputs: Inputs, *, task: Task, average: GroupAverage) -> tuple[Arra
     assert inputs.groups is not None
     groups = rules.one_for_each_row("groups", inputs.groups, task, batch.scores.shape).ravel()
     xp, weights = namespace(batch.scores), batch.valid_weights()
-    columns = (
-        comparable(sorting.sortable(batch.scores)),
-        xp.where(batch.positive, weights, -weights),
-    )
-    keys, signed = (x.reshape(-1, task.size).T for x in columns)
+    scores, signed = sorting.sortable(batch.scores), xp.where(batch.positive, weights, -weights)
+    keys, signed = (x.reshape(-1, task.size).T for x in (comparable(scores), signed))
     counted = LabelTotals(signed.clip(0).sum(1), (-signed).clip(0).sum(1), batch.count_invalid())
     of_label = functools.partial(_of_one_label, groups, average=average)
-    return task.unwrap(each_row(of_label, keys, signed, counted.is_sound())), counted
+    return task.unwrap(dispatch.each_row(of_label, keys, signed, counted.is_sound())), counted
 
 
 def _of_one_label(
@@ -123,13 +118,8 @@ def _of_one_label(
     if average is None:
         return xp.where(defined, auc, np.nan)
     pairs = ratio(group_positives, positives.sum()) * ratio(group_negatives, negatives.sum())
-    importance = {
-        "macro": None,
-        "weighted": group_positives,
-        "micro": pairs,
-        "rows": group_positives + group_negatives,
-    }[average]
-    return mean_of_defined(auc, defined, importance)
+    sizes = {"weighted": group_positives, "micro": pairs, "rows": group_positives + group_negatives}
+    return reading.mean_of_defined(auc, defined, sizes.get(average))
 
 
 def _at_start(values: Array, *keys: Array) -> Array:

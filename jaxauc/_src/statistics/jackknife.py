@@ -13,9 +13,8 @@ from jaxauc._src.inputs import options
 from jaxauc._src.inputs.explanations import CrowdingWarning, NaNWarning, silenced
 from jaxauc._src.numerics import dispatch
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace, opaque, widest_float
-from jaxauc._src.readers import reading
 from jaxauc._src.readers.intervals import student_critical
-from jaxauc._src.readers.reading import task_of
+from jaxauc._src.readers.reading import require_reader, task_of
 from jaxauc._src.readers.select import pools_of
 from jaxauc._src.state.state import State, unpack
 from jaxauc._src.statistics.bootstrap import checked_interval
@@ -61,7 +60,7 @@ def jackknife(reader: Callable[..., Any], *states: State, level: ArrayLike = 0.9
       0.020 to 0.022
     """
     num_folds = _count_folds(states)
-    reading.require_reader(reader, len(states))
+    require_reader(reader, len(states))
     level = options.fraction("level", level, exclude=(0, 1))
     if dispatch.is_traced(states):
         value, partial = dispatch.compiled(functools.partial(_in_a_loop, reader, num_folds))(states)

@@ -75,19 +75,11 @@ def summary(
     parts = [x] if task.num_slices is None else [x, pool(x)]
     slices += ["all"] * (len(parts) - 1)
     found = [_columns(part, readers, coverage) for part in parts]
-    columns, (is_sound, lacks_interval, margins) = jax.tree.map(
-        lambda *x: np.concatenate(x).reshape(-1, task.size), *found
-    )
-    names = [
-        ", ".join(f"{noun} {name!r}" for noun, name in pair if name is not None)
-        for pair in itertools.product(
-            [("slice", x) for x in slices], [("label", x) for x in labels]
-        )
-    ]
-    doubted = [f"({names[i]})" for i in np.flatnonzero(margins) if names[i]]
-    crowding.warn_of(
-        crowding.Doubt(margins.max(), margins > 0), task, f" for {listed(doubted)}" * bool(doubted)
-    )
+    joined = jax.tree.map(lambda *x: np.concatenate(x).reshape(-1, task.size), *found)
+    columns, (is_sound, lacks_interval, margins) = joined
+    doubted = [_titled(slices[i], labels[j]) for i, j in np.argwhere(margins)]
+    where = f" for {listed(doubted)}" * any(doubted)
+    crowding.warn_of(crowding.Doubt(margins.max(), margins > 0), task, where)
     causes = [] if is_sound.all() else [reading.explain(x, needs="rows")]
     causes += [f"{UNKNOWN_WEIGHTS}, so there is no interval"] * bool(lacks_interval.any())
     if causes:
@@ -103,6 +95,12 @@ def summary(
     for name in (x for x in (*_COUNTS, *_FIGURES, *readers) if x in columns):
         table[name] = [_plain(value, name in _COUNTS) for value in columns[name].ravel().tolist()]
     return table
+
+
+def _titled(slice_: Any, label: Any) -> str:
+    """The names of a row of the table, as in "(slice 'web', label 3)", if it has any."""
+    names = [f"{noun} {x!r}" for noun, x in (("slice", slice_), ("label", label)) if x is not None]
+    return f"({', '.join(names)})" * bool(names)
 
 
 def _checked_readers(readers: Readers) -> Readers:
@@ -178,9 +176,9 @@ def _each(x: Readable) -> Iterator[Readable]:
     """Each label of each slice, on its own."""
     task = task_of(x)
     labels = [None] if task.kind == "binary" else range(task.size)
-    for number in [None] if task.num_slices is None else range(task.num_slices):
-        for label in labels:
-            yield x if label is None and number is None else select(x, label=label, slice=number)
+    slices = [None] if task.num_slices is None else range(task.num_slices)
+    for number, label in itertools.product(slices, labels):
+        yield x if label is None and number is None else select(x, label=label, slice=number)
 
 
 def _number(name: str, value: Any) -> float:
