@@ -102,6 +102,16 @@ def test_the_axes_keep_their_size_and_the_legend_fits(models, labels, inches):
         assert len(entries) == len(curves) + 1 or (inches and entries[-2].endswith(" more"))
 
 
+@pytest.mark.parametrize("later", [(1, 1), (2, 1), (1, 2), (1, 3)])
+def test_a_later_call_repeats_no_style(later):
+    ax = jaxauc.plot.roc({"a": many(2), "b": many(2, 1)})
+    models, labels = later
+    x = many(labels) if labels > 1 else jaxauc.exact(Y, S)
+    jaxauc.plot.roc(dict.fromkeys(range(models), x), ax=ax)
+    styles = [(line.get_color(), line.get_linestyle()) for line in ax.lines if "AUC" in str(line)]
+    assert len(set(styles)) == len(styles) == 4 + models * labels
+
+
 @pytest.mark.parametrize("first", [False, True])
 def test_a_log_axis(first):
     _, ax = pyplot.subplots()
