@@ -24,7 +24,7 @@ from jaxauc._src.inputs.options import Task
 from jaxauc._src.numerics.backends import Array, from_ordinal, ordinal
 from jaxauc._src.numerics.indexing import in_rows, pad, starts_of_runs
 from jaxauc._src.state.kinds import Counts
-from jaxauc._src.tally import Split, Tally, TallyReader
+from jaxauc._src.tally import Split, Tally
 
 TOLERANCE = 0.01
 # The errors of many labels mostly cancel in their mean, unless they share a direction. A plain mean
@@ -84,24 +84,22 @@ def gathered() -> Iterator[list[Doubt]]:
         _GATHERED.reset(token)
 
 
-class Reported(NamedTuple):
-    """What the rule needs from the reading that it checks. Every array has the labels first.
+class Notes(NamedTuple):
+    """What the rule needs from the tally that was read. Every array has the labels first.
 
     Attributes:
-      figures: A tree of the numbers to compare.
       ties: For each bin, the score that all its rows seem to share, or else NaN. Without this, a
         heavy tie would look as doubtful as a crowd of different scores. Where the estimate gives a
         tie a range, this is the top of it, so that the tie reaches any threshold there.
       row_weights: The typical weight of a positive and of a negative.
     """
 
-    figures: Any
     ties: np.ndarray
     row_weights: tuple[Array, Array]
 
 
-def report(estimate: Tally, read: TallyReader[tuple[Any, Any]]) -> tuple[Any, Reported]:
-    """Calls `read`, which gives a result and its figures, and notes what the rule will need."""
+def taking_notes(estimate: Tally) -> tuple[Tally, Notes]:
+    """The same tally and its notes, which gain each tie that a reader looks up in that tally."""
     counts: Any = estimate.source
     grid = counts.spec.grid
     row_weights, locate = counts.row_weights(), estimate.locate_ties
@@ -129,13 +127,12 @@ def report(estimate: Tally, read: TallyReader[tuple[Any, Any]]) -> tuple[Any, Re
 
     mass = estimate.positives + estimate.negatives
     note(estimate.lowest, estimate.highest, mass, mass >= least)
-    result, figures = read(dataclasses.replace(estimate, locate_ties=locate_and_note))
-    return result, Reported(figures, ties, row_weights)
+    return dataclasses.replace(estimate, locate_ties=locate_and_note), Notes(ties, row_weights)
 
 
 def find_doubt(
     counts: Counts,
-    reported: Reported,
+    reported: tuple[Any, Notes],
     has_value: Array,
     read: Callable[[Exact, np.ndarray], Any],
     average: Callable[..., Any],
@@ -144,7 +141,7 @@ def find_doubt(
 
     Args:
       counts: The state that was read.
-      reported: What it gave.
+      reported: The figures that it gave, as a tree of arrays with the labels first, and its notes.
       has_value: Which labels have a result to doubt.
       read: Takes another order of the rows of some labels, and their numbers, and gives figures.
       average: Combines a number for each label as the reader combines its values. With
@@ -153,7 +150,7 @@ def find_doubt(
     grid: Any = counts.spec.grid
 
     def margins_of(labels: np.ndarray, *, divide: bool) -> Any:
-        figures, ties, row_weights = jax.tree.map(lambda x: x[labels], reported)
+        figures, (ties, row_weights) = jax.tree.map(lambda x: x[labels], reported)
         if divide:
             chosen = jax.tree.map(lambda limb: limb[labels], counts)
             cells_of = functools.partial(_cells_of, ties=ties, edges=grid.key.edges)

@@ -170,13 +170,8 @@ def roc_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fal
       >>> print(curve.fpr, curve.tpr)
       [0.  0.  0.5 0.5 1. ] [0.  0.5 0.5 1.  1. ]
     """
-    query = Query(_roc_curve, certain=certain, per_cell=True, stand_in=roc_area)
-    return query.read(x, max_points=_checked(max_points))
-
-
-def _roc_curve(tally: Tally, *, max_points: int | None) -> RocCurve:
-    counts = _at_every_cell(tally)
-    return RocCurve(*_thinned(_rate(counts.fp), _rate(counts.tp), counts.thresholds, max_points))
+    query = Query(_curve, certain=certain, per_cell=True, stand_in=roc_area)
+    return query.read(x, kind=RocCurve, max_points=_checked(max_points))
 
 
 @takes_readable
@@ -202,17 +197,18 @@ def pr_curve(x: Readable, *, max_points: int | None = None, certain: bool = Fals
       >>> print(curve.recall, curve.precision.round(2))
       [0.  0.5 0.5 1.  1. ] [1.   1.   0.5  0.67 0.5 ]
     """
-    query = Query(_pr_curve, certain=certain, per_cell=True, stand_in=mean_precision)
-    return query.read(x, max_points=_checked(max_points))
-
-
-def _pr_curve(tally: Tally, *, max_points: int | None) -> PrCurve:
-    counts = _at_every_cell(tally)
-    return PrCurve(*_thinned(counts.precision, _rate(counts.tp), counts.thresholds, max_points))
+    query = Query(_curve, certain=certain, per_cell=True, stand_in=mean_precision)
+    return query.read(x, kind=PrCurve, max_points=_checked(max_points))
 
 
 def _checked(max_points: int | None) -> int | None:
     return None if max_points is None else whole_number("max_points", max_points, least=2)
+
+
+def _curve(tally: Tally, *, kind: type, max_points: int | None) -> RocCurve | PrCurve:
+    counts = _at_every_cell(tally)
+    first = _rate(counts.fp) if kind is RocCurve else counts.precision
+    return kind(*_thinned(first, _rate(counts.tp), counts.thresholds, max_points))
 
 
 def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:

@@ -235,20 +235,17 @@ def _evaluate(source: Any, arrays: tuple, by_label: tuple, *, query: Query, stat
     def call(tally: Tally, by_label: Iterable[Array]) -> Any:
         return query.reader(tally, *arrays, *by_label, **dict(static))
 
-    def read_block(block: tuple[Source, tuple]) -> Any:
+    def of_tally(by_label: tuple, tally: Tally) -> Any:
         """The result of a few labels, what the crowding rule needs of it, and their totals."""
-        source, by_label = block
-
-        def with_figures(tally: Tally) -> tuple[Any, Any]:
-            result = call(tally, by_label)
-            return result, query.stand_in(tally) if query.stand_in else figures(result)
-
-        def of_tally(tally: Tally) -> Any:
-            if can_warn and tally.is_estimate:
-                return *crowding.report(tally, with_figures), tally.totals
+        if not (can_warn and tally.is_estimate):
             return call(tally, by_label), None, tally.totals
+        tally, notes = crowding.taking_notes(tally)
+        result = call(tally, by_label)
+        judged = query.stand_in(tally) if query.stand_in else figures(result)
+        return result, (judged, notes), tally.totals
 
-        return source.read(split, of_tally, padded)
+    def read_block(block: tuple[Source, tuple]) -> Any:
+        return block[0].read(split, functools.partial(of_tally, block[1]), padded)
 
     def read_order(order: Exact, labels: np.ndarray) -> Any:
         """The figures that these labels would have, with their rows in another order."""
@@ -270,15 +267,11 @@ def _few_at_a_time(measure: Callable[[Any], Any], whole: tuple[Any, Any]) -> Any
     """Reads a state a few labels at a time, so that scratch memory does not grow with them."""
     if isinstance(counts := whole[0], Exact):
         return measure(whole)
-
-    def in_blocks_of(slots: int) -> Any:
-        return dispatch.in_blocks(measure, whole, max(slots // counts.store[0][0].size, 1))
-
+    sizes = (max(x // (2 * counts.spec.layout.width), 1) for x in (_CPU_SLOTS, _ACCELERATOR_SLOTS))
+    on_cpu, elsewhere = (functools.partial(dispatch.in_blocks, measure, whole, x) for x in sizes)
     if dispatch.is_on_host(counts) or counts.store[0].size <= _CPU_SLOTS:
-        return in_blocks_of(_CPU_SLOTS)
-    return jax.lax.platform_dependent(
-        cpu=lambda: in_blocks_of(_CPU_SLOTS), default=lambda: in_blocks_of(_ACCELERATOR_SLOTS)
-    )
+        return on_cpu()
+    return jax.lax.platform_dependent(cpu=on_cpu, default=elsewhere)
 
 
 def label_totals_of(x: Readable) -> LabelTotals:

@@ -14,7 +14,6 @@ from jaxauc._src.inputs.rules import Cause
 from jaxauc._src.numerics import dispatch, limbs
 from jaxauc._src.numerics.backends import Array, ArrayLike, namespace
 from jaxauc._src.numerics.indexing import replaced
-from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.readers.reading import Readable, takes_readable, task_of
 from jaxauc._src.state import formats
 from jaxauc._src.state import store as stores
@@ -143,7 +142,8 @@ def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
         picked = picked.reshape(-1, *limb.shape[1:])
         return picked if slice_ is None or slice_.ndim else layout.without_slices(picked)
 
-    return _renamed(state, _narrowed(sums.task, label, slice_), jax.tree.map(pick, sums.store))
+    spec = dataclasses.replace(sums.spec, task=_narrowed(sums.task, label, slice_))
+    return State({formats.name_of(spec): jax.tree.map(pick, sums.store)})
 
 
 def _pooled(state: Any) -> Any:
@@ -153,6 +153,7 @@ def _pooled(state: Any) -> Any:
 def pools_of(state: State) -> Callable[[Array | None], State]:
     """A function from the number of a slice, or None, to the pool of all the other slices."""
     sums = unpack(state)
+    spec = dataclasses.replace(sums.spec, task=sums.task._replace(num_slices=None))
     by_slice = jax.tree.map(sums.task.by_slice, sums.store)
     total = limbs.total(by_slice, 0)
 
@@ -164,12 +165,6 @@ def pools_of(state: State) -> Callable[[Array | None], State]:
             is_left = rest[0] > 0
             rest = jax.tree.map(lambda limb: namespace(limb).where(is_left, limb, 0), rest)
         store = jax.tree.map(sums.spec.layout.without_slices, stores.arrange(rest))
-        return _renamed(state, sums.task._replace(num_slices=None), store)
+        return State({formats.name_of(spec): store})
 
     return without
-
-
-def _renamed(state: State, task: Task, store: Limbs) -> State:
-    """A state with the grid or the loss of `state`, but with another task and other arrays."""
-    spec: Any = unpack(state).spec
-    return State({formats.name_of(dataclasses.replace(spec, task=task)): store})
