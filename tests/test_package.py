@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import os
 import pathlib
@@ -83,6 +84,18 @@ def test_a_layer_imports_only_from_those_before_it(layer):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for name in (f"{prefix}{alias.name}." for alias in node.names):
                     assert not name.startswith("jaxauc") or name.startswith(tuple(allowed)), path
+
+
+def test_no_modules_import_each_other():
+    paths = {
+        ".".join(x.relative_to(ROOT).with_suffix("").parts): x for x in ROOT.glob("jaxauc/**/*.py")
+    }
+    imports = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ImportFrom):
+                imports[name] |= {node.module, *(f"{node.module}.{x.name}" for x in node.names)}
+    assert set(paths) <= set(graphlib.TopologicalSorter(imports).static_order())
 
 
 @pytest.mark.slow

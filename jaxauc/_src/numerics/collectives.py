@@ -1,7 +1,7 @@
 """Sums and gathers over the named axes of `shard_map`, `pmap` and `vmap`, in any mixture.
 
-Inside `shard_map`, JAX's own collectives fail an assertion on an axis of `vmap`. The primitive
-behind `psum` does not, so that is used for such axes.
+Inside `shard_map`, an array's type says over which axes it varies, and JAX's own collectives fail
+when they check that for an axis of `vmap`. So such axes use the bare primitive behind `psum`.
 """
 
 import functools
@@ -14,8 +14,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core.primitives import psum_p
 from jax.sharding import AbstractMesh
-
-from jaxauc._src.numerics.histogram import Entries, scatter_add
 
 
 def meshes(tree: object) -> list[AbstractMesh]:
@@ -41,7 +39,7 @@ def is_on_a_mesh(tree: object) -> bool:
 
 
 def axis_size(axis_name: Hashable | None) -> int:
-    """The number of devices along the axes, which is 1 if there are none."""
+    """The product of the sizes of the named axes, which is 1 if there are none."""
     return 1 if axis_name is None else lax.axis_size(axis_name)
 
 
@@ -57,9 +55,9 @@ def psum(tree: Any, axis_name: Hashable | None) -> Any:
 
 
 def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool = False) -> Any:
-    """The arrays of all devices, joined in order along `axis`, and typed as equal on each.
+    """The arrays of all devices, joined in order along `axis`, with a type that does not vary.
 
-    With `by_sum` it is done by an all-reduce, which works under `vmap` and on any mesh.
+    With `by_sum` it is always done by an all-reduce, which works under `vmap` and on any mesh.
     """
     for name in reversed(_names(axis_name)):
         if by_sum or (manual_axes() and name not in manual_axes()):
@@ -71,22 +69,11 @@ def all_gather(tree: Any, axis_name: Hashable | None, *, axis: int, by_sum: bool
     return tree
 
 
-def replicated(x: jax.Array) -> jax.Array:
-    """Flattens `x`, and makes it whole on every device.
-
-    A sharded array is scattered into zeros, which the compiler turns into one all-reduce.
-    """
-    if num_shards(x) == 1:
-        return x.ravel()
-    places = jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape)
-    return scatter_add(jnp.zeros(x.size, x.dtype), Entries((places,), x))
-
-
 def _gather_by_sum(x: jax.Array, name: Hashable, axis: int) -> jax.Array:
     """Gathers by a sum: each device fills its own part of an array of zeros."""
     piece = jnp.expand_dims(x.astype(jnp.int32) if x.dtype == bool else x, axis)
     pieces = piece.repeat(lax.axis_size(name), axis)
-    index = _untyped_psum(lax.axis_index(name), ())
+    index = _untyped_psum(lax.axis_index(name), ())  # A sum over no axes changes only the type.
     own = lax.broadcasted_iota(jnp.int32, pieces.shape, axis) == index
     return lax.collapse(psum(jnp.where(own, pieces, 0), name), axis, axis + 2).astype(x.dtype)
 

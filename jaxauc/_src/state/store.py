@@ -53,14 +53,25 @@ class BatchCounts(NamedTuple):
 
     def gathered(self, axis_name: Hashable | None) -> Self:
         """The counts of all devices together, whole on each of them."""
-        entries = jax.tree.map(collectives.replicated, self.entries)
+        entries = jax.tree.map(_flat_and_whole, self.entries)
         entries = collectives.all_gather(entries, axis_name, axis=0, by_sum=True)
-        sums = map(collectives.replicated, collectives.psum([*self.sums.values()], axis_name))
+        sums = map(_flat_and_whole, collectives.psum([*self.sums.values()], axis_name))
         return self._replace(entries=entries, sums=dict(zip(self.sums, sums, strict=True)))
 
     def sums_as_entries(self) -> Entries:
         amounts = jnp.stack([x.astype(jnp.float32) for x in self.sums.values()], 1)
         return Entries((jnp.asarray(self.layout.places_of(list(self.sums))),), amounts)
+
+
+def _flat_and_whole(x: jax.Array) -> jax.Array:
+    """Flattens `x`, and makes it whole on every device.
+
+    A sharded array is scattered into zeros, which the compiler turns into one all-reduce.
+    """
+    if collectives.num_shards(x) == 1:
+        return x.ravel()
+    places = jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape)
+    return scatter_add(jnp.zeros(x.size, x.dtype), Entries((places,), x))
 
 
 def amounts_of(batch: Batch) -> jax.Array:
