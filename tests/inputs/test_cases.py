@@ -84,6 +84,12 @@ def test_absent_class(source):
         jaxauc.check(x)
 
 
+def test_several_absent_labels_are_named_together():
+    x = jaxauc.exact([[0, 0, 0], [1, 0, 0]], [[1, 1, 1], [2, 2, 2]], num_labels=3)
+    with pytest.raises(ValueError, match="so labels 1, 2 are left out of the mean"):
+        jaxauc.check(x)
+
+
 @every_source
 def test_pr_area_is_not_a_trapezoid_nor_the_average_precision(source):
     tied = source([1, 0, 0, 0, 0], [0.3] * 5)

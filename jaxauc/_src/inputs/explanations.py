@@ -99,21 +99,28 @@ def explain_totals(
         missing["negatives"] = totals.negatives == 0
     for name, flags in missing.items():
         if (absent := sound & flags & (True if labels is None else labels)).any():
-            outcome = ", so its value is NaN" if absent.sum() == 1 else ", so their values are NaN"
-            outcome = "" if absent.all() else _left_out(task, absent) if averaged else outcome
+            outcome = _outcome(task, absent, averaged)
             found.append(f"there are no {name}{name_labels(task, absent)}{outcome}")
     return "; ".join(found)
 
 
-def _left_out(task: Task, absent: Array) -> str:
-    if task.num_slices is not None:
+def _outcome(task: Task, absent: Array, averaged: bool) -> str:
+    """What becomes of the labels that lack a class, unless all do or it depends on the slice."""
+    if absent.all() or (averaged and task.num_slices is not None):
         return ""
-    noun = "class" if task.kind == "classes" else "label"
-    return f", so {noun} {listed(np.flatnonzero(absent).tolist())} is left out of the mean"
+    if not averaged:
+        return ", so its value is NaN" if absent.sum() == 1 else ", so their values are NaN"
+    numbers = listed(np.flatnonzero(absent).tolist())
+    one, many = ("class", "classes") if task.kind == "classes" else ("label", "labels")
+    subject = f"{one} {numbers} is" if absent.sum() == 1 else f"{many} {numbers} are"
+    return f", so {subject} left out of the mean"
 
 
 def _num_rows(task: Task, cause: Cause, counts: Array) -> float:
-    """How many rows or calls had a fault. One row may have been counted under several labels."""
+    """How many rows or calls had a fault. It rounds up, since `decay` leaves fractions.
+
+    Three causes are reported by every label, and a row of classes by each class, but count once.
+    """
     counts = task.by_slice(counts)
     if cause in (Cause.DECAY_FACTOR, Cause.LOST, Cause.SLICE):
         return np.ceil(counts.max())
