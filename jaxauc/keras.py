@@ -62,7 +62,7 @@ class AUC(keras.metrics.Metric):
       num_thresholds: Use Keras's grid of this many thresholds. Keras's own default is 200.
       curve: "ROC", "PR" or "PRGAIN". PR gain is Keras's number, which differs from
         `jaxauc.compute`'s.
-      summation_method: How to cross a tie or a bin, as in `jaxauc.compute`.
+      summation_method: How to interpolate across a tie or a bin, as in `jaxauc.compute`.
       name: The name in the logs.
       dtype: The type of the result. The default is float32, which the counts always are.
       thresholds: Use these thresholds, and ignore `num_thresholds`.
@@ -155,7 +155,7 @@ class AUC(keras.metrics.Metric):
         self._has_warned = False
         self._step_scope: Callable[[], Any] = lambda: None
         if multi_label and num_labels is None and num_classes is None:
-            # The first batch will give the number of labels. This only checks the other options.
+            # The first batch will give the number of labels. A stand-in checks the other options.
             self._recipe = self._recipe_for(np.size(self._config["label_weights"]))
         else:
             self._build(num_labels)
@@ -250,7 +250,7 @@ class AUC(keras.metrics.Metric):
     def result(self) -> Any:
         """The area, or what `reader` gives."""
         read, every = functools.partial(self._read, self.state), self._config["read_every"]
-        # A step of Keras calls `update_state` and then this, in one scope. Any other call is exact.
+        # A step of Keras calls `update_state` and then this, in one scope. Any other call reads.
         if get_stateless_scope() is None or get_stateless_scope() is not self._step_scope():
             return read()
         if every is None:

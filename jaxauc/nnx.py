@@ -41,7 +41,7 @@ class AUC(nnx.Metric):
       num_slices: Count each row in one of this many slices, and give a result for each.
       soft_labels: A label may be any number in [0, 1].
       curve: "ROC", "PR" or "PRGAIN".
-      summation_method: How to cross a tie or a bin, as in `jaxauc.compute`.
+      summation_method: How to interpolate across a tie or a bin, as in `jaxauc.compute`.
       average: How to combine labels: "macro", "weighted", "micro" or None.
       reader: A function of the state to give in place of the area, such as
         `jaxauc.average_precision`.

@@ -1,8 +1,8 @@
 """ROC, precision-recall, DET and calibration plots. They need the `plot` extra.
 
-Each draws a curve for every model, slice and label, with its figure in the legend. A long legend
-goes beside a new plot, and is cut short on axes that you give. Past 40 curves, they are drawn faint
-and the legend sums them up.
+Each draws a curve for every model, slice and label, with its AUC or other value in the legend. A
+long legend goes beside a new plot, and is cut short on axes that you give. Past 40 curves the
+legend sums them up, and a call that draws so many draws them faint.
 """
 
 import functools
@@ -315,7 +315,7 @@ def _draw(ax: Axes, curves: list[_Curve], line: dict[str, Any], **defaults: Any)
 
 
 def _visible(x: np.ndarray, y: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Drops points within `1 / steps` on a logit scale, and so close on a linear or a log one."""
+    """Keeps the first and last point in each `1 / steps` of logit, which suits any scale."""
     kept = starts_of_runs(x, y) & ~np.isnan(x + y)
     x, y = x[kept], y[kept]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -332,7 +332,7 @@ def _palette(needed: int) -> list[str]:
 
 
 def _distinct_styles(captions: list[_Caption]) -> list[dict[str, Any]]:
-    """A style for each curve. If there are enough, labels differ in colour and models in dashes."""
+    """A style for each curve. A few models that have the same labels differ only in dashes."""
     parts = [caption.part for caption in captions]
     size = len(set(parts))
     by_part = size > 1 and any(parts == parts[:size] * (n + 1) for n in range(len(_DASHES)))

@@ -66,7 +66,10 @@ class Recipe:
 
     @property
     def wants_probabilities(self) -> bool:
-        """Whether logits would give a wrong figure: for classes, or for thresholds in [0, 1]."""
+        """Whether logits would give a wrong figure.
+
+        They would for thresholds in [0, 1], and for classes, whose softmax changes the order.
+        """
         if self.spec.task.kind == "classes" or self.fixed_grid is None:
             return self.spec.task.kind == "classes"
         thresholds = self.fixed_grid.inner_thresholds
@@ -83,7 +86,7 @@ class Recipe:
         return state
 
     def for_state(self, state: State | Buffer) -> "Recipe":
-        """This recipe, or if `state` differs only by a default grid of format v1, one for that."""
+        """This recipe, with the name of `state` if that differs only by a default grid of v1."""
         names = [self.name, *state.counts] if isinstance(state, State) else []
         old = re.fullmatch(r"v2,grid=\w+(.*) (v1,grid=(?:high|medium|low)\1)", " ".join(names))
         return dataclasses.replace(self, name=old[2]) if old else self

@@ -40,7 +40,7 @@ class Targets(NamedTuple):
       scores: Shaped `(rows, columns)`.
       weights: Shaped `(rows, 1)`, or None.
       mask: Booleans, as `(rows, 1)` or shaped like the scores, or None.
-      named: The labels that the call names, as the positive one or as the classes, or None.
+      named: The value of `pos_label=` or of `labels=`, as numbers like `labels`, or None.
     """
 
     labels: Array
@@ -206,8 +206,8 @@ def roc_auc_score(
     limit = None if max_fpr is None else options.fraction("max_fpr", max_fpr, exclude=(0,))
     # `labels` applies only to classes, which have three columns or more.
     y_score = as_array("y_score", y_score)
-    has_classes = labels is not None and y_score.ndim == 2 and y_score.shape[1] > 2
-    given = targets_of(y_true, y_score, sample_weight, mask, labels if has_classes else None)
+    uses_labels = labels is not None and y_score.ndim == 2 and y_score.shape[1] > 2
+    given = targets_of(y_true, y_score, sample_weight, mask, labels if uses_labels else None)
     if _has_classes(given):
         _check_classes(given, multi_class, average, limit)
     result = dispatch.host_first(_roc_auc, given, limit, average=average, ovo=multi_class == "ovo")
@@ -309,7 +309,7 @@ def _roc_auc(given: Targets, max_fpr: Array | None, *, average: SklearnAverage, 
             num_classes = given.present(positive).any(0).sum()
             errors.add(num_classes < 2, "Pairs need two classes in y_true.")
             return xp.where(errors.any, np.nan, _one_against_one(given, positive, average))
-    elif given.labels.shape[1] == 1:
+    elif given.labels.shape[1] == 1:  # One label gives a scalar, whatever the average.
         positive, average = given.labels == two_values(given.labels, errors)[1], "micro"
     else:
         low, high = two_values(given.labels, errors)
@@ -330,8 +330,8 @@ def _average_precision(given: Targets, *, average: SklearnAverage) -> tuple[Arra
         errors.add((low != high) & ~positive.any(), "pos_label is not one of y_true's labels.")
     average = "micro" if given.scores.shape[1] == 1 else average
     result = _averaged(areas.mean_precision, given, positive, average)
-    has_positives = given.present(positive).any({"micro": None, "samples": 1}.get(average or "", 0))
-    return xp.where(errors.any, np.nan, result), has_positives.all()
+    axis = None if average == "micro" else 1 if average == "samples" else 0  # That of one problem.
+    return xp.where(errors.any, np.nan, result), given.present(positive).any(axis).all()
 
 
 def _averaged(area: TallyReader, given: Targets, positive: Array, average: SklearnAverage) -> Array:

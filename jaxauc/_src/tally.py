@@ -1,7 +1,8 @@
 """The tally, which every reader takes, and the sources and grids that give one.
 
 A tally is a histogram of the positives and of the negatives over ranges of scores, called cells.
-A state, a buffer and an exact result all give one, so each figure is written only once.
+A state, a buffer and an exact result all give one, so each reader (a function for a figure such as
+the AUC) is written only once. A grid stores its counts in tables, whose entries are called slots.
 """
 
 import dataclasses
@@ -18,7 +19,7 @@ type PerCell = Array | float
 # Gives a state's table by its number, as `(2, labels, slots)` with the negatives first. It is a
 # function so that a reader pays only for the tables that it looks at.
 type Tables = Callable[[int], Array]
-# Takes the lowest and highest scores, the masses and the hash imbalances of cells that look like
+# Takes `Tally`'s lowest and highest scores, masses and hash imbalances for cells that look like
 # ties. Gives back a narrower range for each, and whether the cell did turn out to be a tie.
 type TieLocator = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
 type TallyReader[T] = Callable[[Tally], T]
@@ -28,7 +29,7 @@ class Split(enum.Enum):
     """What a tally does with rows whose order the counts leave open."""
 
     ESTIMATE = "put them where they most likely are"
-    CERTAIN = "leave them together in one cell"
+    CERTAIN = "leave them together in one cell, so that only a proven order is used"
     BEST = "put the positives as high, and the negatives as low, as the counts allow"
     WORST = "put the positives as low, and the negatives as high, as the counts allow"
 
@@ -67,7 +68,7 @@ class Source:
         return False
 
     def snap(self, thresholds: Array) -> Array:
-        """Moves a user's thresholds to the nearest of a fixed grid. Elsewhere they stay."""
+        """Moves a user's thresholds to the nearest of a fixed grid. Other sources keep them."""
         return thresholds
 
 
@@ -86,14 +87,14 @@ class Tally:
         all but one of them are empty.
       highest: The highest score that a row of the cell can have.
       imbalances: The hash imbalance of the positives and of the negatives: the mass whose scores
-        hash to bit 0, less the mass whose scores hash to bit 1, over their sum. It is 1 or -1 for a
+        have a hash bit of 0, less that with a hash bit of 1, over their sum. It is 1 or -1 for a
         tie, and near 0 for many different scores. Different scores have independent bits, so the
         product of two imbalances is an unbiased estimate of the share of pairs that tie.
       order_bias: The chance that a positive of the cell is above a negative of it, less the chance
         that it is below. It is 0 for a tie or a random order, and 1 for the best order.
       above: The mass of the positives and of the negatives in higher cells. It is needed only if
         the cells are not in order.
-      locate_ties: Only an estimate of the default grid has this function.
+      locate_ties: Looks up the exact scores of ties. Only an estimate of the default grid has it.
       source: What gave the tally. It knows what the masses do not show, such as a row's weight.
     """
 

@@ -7,8 +7,8 @@ Under its name, such as `v1,capacity=1000,labels=3`, it stores
     groups    int32 (capacity,)            only if it is grouped
     header    int32 (4,)                   the fields of `Header`
 
-An invalid row is stored with an infinite weight, and with the number of its cause as its score, so
-that it leaves a window as any other row does. An empty buffer is all zeros.
+An invalid row is stored with an infinite weight, and with the number of its `Cause` as its score,
+so that it leaves a window as any other row does. An empty buffer is all zeros.
 """
 
 import dataclasses
@@ -35,8 +35,10 @@ from jaxauc._src.numerics.collectives import all_gather
 from jaxauc._src.numerics.indexing import count_before, first_rows
 
 VERSION = "v1"
-MAX_BUFFER_BYTES = 2**33
+# The rows seen are counted in two int32 digits of this base, so that adding two cannot overflow.
 BASE = 2**30
+# A row takes 8 bytes or more, so under this limit no capacity is more than `BASE`.
+MAX_BUFFER_BYTES = 8 * BASE
 
 type Arrays = dict[str, jax.Array]
 
@@ -80,14 +82,14 @@ class Header(NamedTuple):
 
     Attributes:
       writers: 1 once the buffer has a row. Any more shows that buffers were added up by mistake.
-      came_high: The high digit, in base `BASE`, of the number of rows that came, kept or not.
-      came_low: The low digit of that number.
+      seen_high: The high digit, in base `BASE`, of the number of rows seen, kept or not.
+      seen_low: The low digit of that number.
       head: Where the next row goes. In a full window, that is where the oldest is.
     """
 
     writers: Array
-    came_high: Array
-    came_low: Array
+    seen_high: Array
+    seen_low: Array
     head: Array
 
 
@@ -122,8 +124,8 @@ class BufferSpec:
 
     def num_kept(self, header: Header) -> Array:
         """How many rows the buffer holds."""
-        kept = namespace(header.head).minimum(header.came_low, self.capacity)
-        return namespace(kept).where(header.came_high > 0, self.capacity, kept)
+        kept = namespace(header.head).minimum(header.seen_low, self.capacity)
+        return namespace(kept).where(header.seen_high > 0, self.capacity, kept)
 
 
 @functools.lru_cache
@@ -136,7 +138,7 @@ def spec_of(name: str) -> BufferSpec | None:
 
 
 def unpack(buffer: Buffer, *, stacked: bool = False) -> tuple[BufferSpec, Arrays]:
-    """Checks that the buffer's arrays are intact, and returns them with its spec."""
+    """Checks the type and shape of the buffer's arrays, and returns them with its spec."""
     ((name, arrays),) = buffer.contents.items()
     spec = spec_of(name)
     if spec is None or set(arrays) != set(spec.shapes):
@@ -240,9 +242,9 @@ def _write(stored: jax.Array, place: Array, rows: jax.Array) -> jax.Array:
 
 
 def _having_seen(header: Header, high: Array | int, low: Array) -> Header:
-    """The header, with `high * BASE + low` more rows counted as having come."""
-    carry, low = jnp.divmod(header.came_low + low, BASE)
-    return header._replace(came_high=header.came_high + high + carry, came_low=low)
+    """The header, with `high * BASE + low` more rows counted as seen."""
+    carry, low = jnp.divmod(header.seen_low + low, BASE)
+    return header._replace(seen_high=header.seen_high + high + carry, seen_low=low)
 
 
 def _require_mergeable(spec: BufferSpec, in_order: bool) -> None:
@@ -263,8 +265,8 @@ def _joined(spec: BufferSpec, first: Arrays, second: Arrays) -> Arrays:
         oldest = jnp.where(kept == spec.capacity, theirs.head, 0)
         rows = jax.tree.map(lambda values: jnp.roll(values, -oldest, 0), rows)
     joined = _append(spec, first, rows, lax.iota(jnp.int32, spec.capacity) < kept)
-    # Rows that the second buffer had no room for must still be counted as having come.
-    header = _having_seen(Header(*joined["header"]), theirs.came_high, theirs.came_low - kept)
+    # Rows that the second buffer had no room for must still be counted as seen.
+    header = _having_seen(Header(*joined["header"]), theirs.seen_high, theirs.seen_low - kept)
     header = header._replace(writers=jnp.maximum(header.writers, theirs.writers))
     return joined | {"header": jnp.stack(header)}
 
@@ -341,8 +343,8 @@ def why_incomplete(buffer: Buffer) -> str:
 
 def _num_lost(spec: BufferSpec, header: Header) -> Array:
     """How many rows the buffer has lost, as a float. A window loses none by moving on."""
-    high = header.came_high.astype(np.float32)
-    beyond = (header.came_low - spec.num_kept(header)).astype(np.float32)
+    high = header.seen_high.astype(np.float32)
+    beyond = (header.seen_low - spec.num_kept(header)).astype(np.float32)
     lost = 0 * high if spec.is_window else high * BASE + beyond
     return namespace(high).where(header.writers > 1, lost.clip(1), lost)
 
@@ -394,8 +396,8 @@ def rows(buffer: Buffer) -> Rows:
       buffer: From `init(capacity=...)` or `init(window=...)`.
 
     Returns:
-      NumPy arrays with an entry for each row. Under jit, JAX arrays that masked rows pad to the
-      capacity, with NaN scores if the buffer has lost rows.
+      NumPy arrays with an entry for each row. Under jit they are JAX arrays, padded to the capacity
+      with masked rows, and the scores are NaN if the buffer has lost rows.
 
     Raises:
       ValueError: Outside jit, the buffer has lost rows.
@@ -416,7 +418,7 @@ def rows(buffer: Buffer) -> Rows:
 
 
 def rows_of(buffer: Buffer) -> Rows:
-    """The work of `rows`, in NumPy or JAX. It gives NaN scores where that would raise."""
+    """The work of `rows`, in NumPy or JAX. If rows were lost, it gives NaN scores."""
     spec, header, kept = _kept(buffer)
     xp = namespace(kept["scores"])
     oldest = xp.where(spec.num_kept(header) == spec.capacity, header.head, 0)

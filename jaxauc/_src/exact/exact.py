@@ -21,14 +21,14 @@ from jaxauc._src.tally import PerCell, Source, Split, Tally, TallyReader
 class Exact(Source):
     """The result of `exact`: a pytree that every reader takes in place of a state.
 
-    It is not a sum, so it cannot be merged or updated.
+    Unlike a state, it cannot be merged or updated.
     """
 
     # These have the shape (labels, cells), from the top score down. The first cell is empty.
     scores: Array
     positives: Array
     negatives: Array
-    # If there were weights, this is Σw² / Σw of the positives and of the negatives in each cell.
+    # With weights, each cell's typical weight (Σw² / Σw) of a positive and of a negative.
     bin_weights: tuple[Array, Array] | None
     # These are the low bits of 64-bit integer scores, which a float64 has no room for.
     leftovers: Array | None
@@ -51,7 +51,7 @@ class Exact(Source):
         return reader(Tally(self.positives, self.negatives, scores, scores, source=self))
 
     def pooled(self) -> "Exact":
-        """The result with its labels pooled into one, for a micro average."""
+        """The labels pooled into one. It serves only a micro average, which needs the old task."""
         xp, scores = namespace(self.positives), sorting.with_leftovers(self.scores, self.leftovers)
         weights = xp.concatenate([self.positives, self.negatives]).reshape(1, -1)
         positive = xp.arange(weights.size)[None] < self.positives.size

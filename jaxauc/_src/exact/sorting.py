@@ -1,7 +1,8 @@
 """Sorts rows into one bin for each distinct score, on the host or on a device.
 
 The distinct scores run from the top down, in the type that they came in, each with its positive
-and its negative mass. An empty bin comes first, which gives every curve its first point.
+and its negative mass. An empty bin comes first, which gives every curve its first point. On a
+device, where lengths are static, further empty bins make up one for each row.
 """
 
 from collections.abc import Callable
@@ -45,9 +46,9 @@ def by_score(
     each = []
     for label, keep in enumerate(valid):
         rows = (label,) if keep.all() else (label, keep)
-        row_weights = None if weights is None else weights[rows].astype(np.float64, copy=False)
-        each.append(_on_host(scores[rows], positive[rows], row_weights, with_row_weights))
-    if len(each) == 1:
+        wide = None if weights is None else weights[rows].astype(np.float64, copy=False)
+        each.append(_on_host(scores[rows], positive[rows], wide, with_row_weights))
+    if len(each) == 1:  # One label needs no padding, and so no copy.
         ((scores, p, n, means),) = each
         return Bins(scores[None], p[None], n[None], means and (means[0][None], means[1][None]))
     masses = jax.tree.map(lambda *rows: _stack(rows, "constant"), *(bins[1:] for bins in each))
@@ -70,7 +71,7 @@ def _weighted_bins(distinct: Array, by_class: tuple[Array, ...], add_up: Callabl
 
 
 def by_group(groups: Array, keys: Array, signed: Array) -> tuple[Array, ...]:
-    """Sorts rows by group, and then by key."""
+    """Sorts rows by group, and then by key. `signed` is a weight, negated for a negative."""
     if isinstance(groups, np.ndarray):
         order = np.lexsort((keys, groups))
         return groups[order], keys[order], signed[order]
@@ -92,7 +93,7 @@ def as_floats(scores: Array) -> tuple[Array, Array | None]:
 
 
 def with_leftovers(scores: Array, leftovers: Array | None) -> Array:
-    """The inverse of `as_floats`, where there is a float that is wide enough."""
+    """The inverse of `as_floats` on the host, in `longdouble`. A device keeps rounded scores."""
     if leftovers is None or not isinstance(scores, np.ndarray):
         return scores
     return scores.astype(np.longdouble) + leftovers
@@ -152,7 +153,7 @@ def _on_host(
 
 
 def _ascending_order(scores: np.ndarray) -> np.ndarray:
-    """`argsort`. For float32 it sorts words of a score and an index, which is quicker."""
+    """`argsort`. It is quicker to sort int64s that have a float32 score above an index."""
     if scores.dtype != np.float32:
         return np.argsort(scores)
     words = ordinal(np.ascontiguousarray(scores)).astype(np.int64) << 32

@@ -21,7 +21,7 @@ from jaxauc._src.tally import Grid, Split, Tables, Tally, TallyReader
 _TINY = np.finfo(np.float32).tiny
 # Up to this many bins, the products in `_even_bin` are sure to fit in 32 bits.
 _MAX_ARITHMETIC_BINS = 2**18
-# On a CPU, an unrolled search takes time to compile in proportion to its constant.
+# On a CPU, an unrolled search takes time to compile in proportion to the number of edges.
 _MAX_UNROLLED_EDGES = 256
 
 
@@ -51,7 +51,7 @@ class FixedGrid(Grid):
         on_cpu = "scan" if len(self.edges) > _MAX_UNROLLED_EDGES else "scan_unrolled"
         found = lax.platform_dependent(
             cpu=lambda: by(on_cpu),
-            # A TPU looks up one row at a time, so it compares each with every edge.
+            # A TPU's look-ups are slow, so there each score is compared with every edge.
             tpu=lambda: by("compare_all"),
             default=lambda: by("scan_unrolled"),
         )
@@ -69,7 +69,7 @@ class FixedGrid(Grid):
         xp = namespace(thresholds)
         after = search(ordinal(self.edges), ordinal(thresholds)).clip(1, len(self.edges) - 1)
         below, above = xp.take(self.edges, after - 1), xp.take(self.edges, after)
-        # TensorFlow's last threshold lies just past 1.
+        # The edge at +inf stands for TensorFlow's last threshold, just past 1, so it is that near.
         reach = xp.minimum(above, 1) if self.needs_unit_interval else above
         nearer_above = (thresholds >= reach) | (reach - thresholds < thresholds - below)
         return xp.where(nearer_above, above, below)
@@ -111,9 +111,9 @@ def _even_bin(scores: Array, steps: int) -> jax.Array:
     """
     chex.assert_scalar_in(steps, 1, _MAX_ARITHMETIC_BINS)
     before = (jnp.maximum(ordinal(scores), 1) - 1).astype(jnp.uint32)
-    # This is the mantissa with its leading 1, and one more bit for the half. Its unit is
-    # 2 ** (exponent - 151). Times `steps` it could overflow, so its low 12 bits are multiplied
-    # apart.
+    # This is the mantissa with its leading 1, and one more bit for the half. So its unit is
+    # 2 ** (exponent - 151), for a bias of 127 and 24 bits. Times `steps` it could overflow, so its
+    # low 12 bits are multiplied apart.
     midpoint = ((before & 0x7FFFFF) << 1) | 0x1000001
     product = (midpoint >> 12) * steps + (((midpoint & 0xFFF) * steps) >> 12)
     return product >> jnp.minimum(151 - 12 - (before >> 23), 31)

@@ -1,7 +1,8 @@
 """The default grid of format v1, which older checkpoints hold. Its numbers must never change.
 
-It has two tables and no hash bits. One counts the bins. The other counts the key modulo a whole
-number of bins, and so gives an upper bound on each part. `division` reads it, one level deep.
+As in `default`, a score's key is an integer that never falls as the score rises. Here it has two
+digits: the bin, and the part of that bin. One table counts the bins. The other counts the key
+modulo a whole number of bins, and so gives an upper bound on each part. `division` reads them.
 """
 
 import dataclasses
@@ -55,7 +56,8 @@ class KeyV1(MonotoneKey):
     @functools.cached_property
     def _zero(self) -> int:
         """The key of 0: the first edge of a bin that leaves room for the negative scores."""
-        negative_keys = int(self._distances(np.array([INFINITY], np.int32))[1][0]) + 2
+        negative_keys = int(self._distances(np.array([INFINITY], np.int32))[1][0])
+        negative_keys += 2  # One is for the distance of 0, and one for -inf.
         return -(-negative_keys >> self.low_bits) << self.low_bits
 
     @functools.cached_property
@@ -82,8 +84,8 @@ class GridV1(DividedGrid):
         return key >> self.key.low_bits, key % self.table_sizes[1]
 
     def by_hash_bit(self, table: Array) -> tuple[Array, Array]:
-        # This format has no hash. As if every bit were 0, any bin may then be a tie, and only a
-        # perfect fit in one part's slot shows that it is one.
+        # This format has no hash, so every bin looks like a tie. It is taken for one only if one
+        # part's slot holds its mass with little enough to spare, as `most_misfit` below says.
         return table, namespace(table).zeros_like(table)
 
     def digits(self, tables: Tables) -> list[Digit]:
@@ -94,6 +96,7 @@ class GridV1(DividedGrid):
         return is_divided
 
 
+# Each key below has `low_bits`, and then the fields of `KeyV1` in order.
 _MAGNITUDES = (
     ((-127, -23, 2), (-23, -10, 6), (-10, -1, 8), (0, 32, 7), (32, 128, 1)),
     ((-127, -23, 0), (-23, -8, 4), (-8, -1, 6), (0, 8, 6), (8, 24, 4), (24, 128, -1)),

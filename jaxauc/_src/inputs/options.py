@@ -32,11 +32,11 @@ TASK_PATTERN = (
 class Task(NamedTuple):
     """How many binary problems a state holds, and how a batch's labels encode them.
 
-    Each label of each slice is a problem, and they are laid out slice by slice. Once a batch has
-    been counted, an axis that is called `labels` runs over all the problems.
+    A slice is a subset of the rows, such as a country. Each label of each slice is a problem, and
+    they are laid out slice by slice. Once rows are counted, a `labels` axis runs over all problems.
 
     Attributes:
-      kind: Whether a row has one 0 or 1, one for each label, or the number of a class.
+      kind: Binary, multi-label (a 0 or 1 for each label) or multi-class (the number of a class).
       size: The number of labels or classes.
       num_slices: The number of slices, or None if rows have none.
       soft: Whether a label may be any number in [0, 1].
@@ -90,7 +90,7 @@ class Task(NamedTuple):
         return self.slice_axis + (() if self.kind == "binary" else (self.size,))
 
     def by_slice(self, values: Any) -> Any:
-        """Splits the first axis into slices and labels. With no slices there is one."""
+        """Splits the first axis into slices and labels. With no slices, that axis has size 1."""
         slices = self.num_slices or 1
         return values.reshape(slices, len(values) // slices, *values.shape[1:])
 
@@ -152,7 +152,7 @@ def fractions(name: str, value: ArrayLike, *, exclude: tuple[int, ...] = ()) -> 
 
 
 def amounts(name: str, value: ArrayLike, *, allow_zero: bool = True) -> Array:
-    """Floats from 0 up. The caller checks the range of traced ones."""
+    """Numbers of rows, or weights, as floats. The caller checks the range of traced ones."""
     rule = f"be a number of rows, or a weight, {'from 0 up' if allow_zero else 'above 0'}"
     return _floats(name, value, lambda x: x > 0 or (x == 0 and allow_zero), rule)
 

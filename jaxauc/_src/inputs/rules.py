@@ -1,7 +1,7 @@
 """The input rules. A shape that breaks one raises an error.
 
-A value cannot, because it may be traced. It makes its row invalid instead: the row is counted under
-a `Cause`, and readers give NaN for its label.
+A bad value cannot raise, because it may be traced. It makes its row invalid instead: the row is
+counted under a `Cause`, and every result for that column of labels is NaN.
 """
 
 import enum
@@ -36,16 +36,17 @@ class Cause(enum.IntEnum):
     LARGE_LABEL = 4
     NAN_SCORE = 5
     SCORE_RANGE = 6
-    DECAY_FACTOR = 7
-    LOST = 8
-    WIDE_ID = 9
+    DECAY_FACTOR = 7  # This counts calls of `decay`, and not rows.
+    LOST = 8  # A buffer had no room for the row.
+    WIDE_ID = 9  # Its group id does not fit in an int32.
     SLICE = 10
 
 
 def least_mass(like: Array) -> float:
     """The lightest weight of a class whose sums can be trusted, which is 2**-100 in float32.
 
-    Floats underflow at 2**-126. Light rows and bins would be lost first, which would skew a result.
+    Floats underflow at 2**-126. A row or bin that is lost there is then under 2**-26 of its class,
+    which is too little to move a float32 result.
     """
     return float(np.finfo(like.dtype).tiny) * 2.0**26
 
@@ -172,7 +173,7 @@ class Batch(NamedTuple):
 
     Attributes:
       scores: The scores, in the type that they came in.
-      positive: Whether the label is 1.
+      positive: Whether the label is 1, or is this column's class. With soft labels, see `share`.
       weights: The weights as floats, or None if there are none.
       present: False for rows that are masked or weigh nothing. It is None if every row is present.
       faults: For each cause, which rows it makes invalid, whether or not they are present. A row
@@ -235,7 +236,7 @@ class Batch(NamedTuple):
         return namespace(self.scores).where(self.valid(), self.weights, 0)
 
     def first_faults(self) -> dict[Cause, Array]:
-        """The present rows that are counted under each cause. The host skips unused causes."""
+        """The present rows under each cause. On the host, a cause that no row has is left out."""
         found, left = {}, True if self.present is None else self.present
         for cause, fault in self.faults.items():
             if may_be_true(fault):

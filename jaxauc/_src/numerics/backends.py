@@ -30,12 +30,12 @@ def namespace(*arrays: object) -> ModuleType:
 
 
 def is_static(size: int) -> bool:
-    """Whether a size is a number. Under `jax.export` it can be a symbol, which has no order."""
+    """Whether a size is a number. Under `jax.export` it can be a symbol, for which `<` raises."""
     return not jax.export.is_symbolic_dim(size)
 
 
 def _accurate(on_host: np.ufunc, on_device: Callable[..., jax.Array]) -> Callable[[Array], Array]:
-    """A function that asks for full accuracy. A TPU's default logarithm can be 4,000 ULPs off."""
+    """Asks XLA for full accuracy in a function. A TPU's default log can be 4,000 ULPs off."""
     on_device = functools.partial(on_device, accuracy=lax.AccuracyMode.HIGHEST)
     return lambda x: on_device(x) if isinstance(x, jax.Array) else on_host(x)
 
@@ -62,7 +62,7 @@ def ratio(part: Array, whole: Array) -> Array:
     not do so here, because the divisor depends on `part`.
     """
     if isinstance(whole, np.ndarray) and whole.size < part.size and whole.all():
-        return part / whole
+        return part / whole  # On the host, checking a few divisors is quicker than a `where`.
     return part / namespace(part, whole).where(part == 0, 1, whole)
 
 
@@ -88,7 +88,7 @@ def opaque(constants: Any, like: Array) -> Any:
 
 
 def as_float32(x: Array) -> Array:
-    """Casts to float32, and keeps a narrow float's rounding, which a GPU would optimise away."""
+    """Casts to float32. It rounds again, as a GPU may drop a cast to bfloat16 and back."""
     wide = x.astype(np.float32)
     if isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
         return lax.reduce_precision(wide, exponent_bits=8, mantissa_bits=jnp.finfo(x.dtype).nmant)

@@ -30,7 +30,7 @@ def is_traced(tree: object) -> bool:
 
 
 def require_plain(array: Any) -> None:
-    """Refuses the two kinds of JAX array whose value is not there to be read."""
+    """Refuses a mutable ref, and an array that still awaits its sum over devices."""
     if isinstance(array, jax.Ref):
         raise ValueError(
             "Expected a state of arrays; got one of refs. Read them first: "
@@ -87,7 +87,7 @@ def compiled[Function: Callable[..., Any]](
 
     No gradient flows through it. On a mesh with Explicit axes, where a scatter or a sort of a
     sharded array would raise, the compiler chooses the sharding inside. The result there is
-    replicated, or sharded as `out_spec` says when it is given the same arguments. With `donate`,
+    replicated, or has the sharding that `out_spec(*arguments, **options)` gives. With `donate`,
     the result takes over the memory of the first argument. NumPy arguments are copied, for the
     reason that `snapshot` gives.
     """
@@ -118,13 +118,13 @@ def host_first[Result](function: Callable[..., Result], *arguments: Any, **optio
     """Calls a function in NumPy if its arguments are concrete, and otherwise as `compiled`."""
     if not is_on_host(arguments):
         if is_traced(arguments):
-            return compiled_once(function)(*jax.tree.map(_narrow, arguments), **options)
+            return compiled_once(function)(*jax.tree.map(_checked_for_jit, arguments), **options)
         arguments = to_host(arguments)
     with np.errstate(all="ignore"):
         return function(*arguments, **options)
 
 
-def _narrow(array: Array) -> Array:
+def _checked_for_jit(array: Array) -> Array:
     """Refuses host integers that `jit` would silently wrap around."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
         narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
@@ -137,13 +137,9 @@ def _narrow(array: Array) -> Array:
     return array
 
 
-# `each_in_turn` makes this many calls together, or on an accelerator as many as fill this room.
-_AT_ONCE, _ACCELERATOR_ROOM = 8, 2**26
-
-
 def repeat(times: int, step: Callable[[Any, Any], Any], start: Any) -> Any:
     """Applies `step(turn, x)` this many times. An accelerator gets unrolled code and no loop."""
-    if namespace(*jax.tree.leaves(start)) is jnp:
+    if not is_on_host(start):
         loop = functools.partial(lax.fori_loop, 0, times, step, start)
         return lax.platform_dependent(cpu=loop, default=functools.partial(loop, unroll=True))
     return functools.reduce(lambda x, turn: step(turn, x), np.arange(times), start)
@@ -156,10 +152,15 @@ def each_row(function: Callable[..., Any], *arrays: Array) -> Any:
     return each_in_turn(lambda rows: function(*rows), arrays)
 
 
+# `each_in_turn` makes this many calls together, so that memory does not grow with their number. An
+# accelerator has room for more: as many as have 2**26 entries in all, which is 256 MiB an array.
+_AT_ONCE, _ACCELERATOR_ROOM = 8, 2**26
+
+
 def each_in_turn(function: Callable[[Any], Any], tree: Any, *, size: int = 1) -> Any:
-    """Maps a function over a first axis, a few calls at a time. Each has arrays of `size`."""
+    """Maps a function over a first axis, a few calls at a time. Each works on `size` entries."""
     leaves = jax.tree.leaves(tree)
-    if namespace(*leaves) is np:
+    if is_on_host(tree):
         each = [function(jax.tree.map(operator.itemgetter(i), tree)) for i in range(len(leaves[0]))]
         return jax.tree.map(lambda *values: np.stack(values), *each)
     in_turns = functools.partial(lax.map, function, tree, batch_size=_AT_ONCE)
@@ -197,7 +198,7 @@ def if_needed[Result](
     """`shortcut()` if no entry of `is_needed` is true, and otherwise `always_right()`."""
     if not is_traced(is_needed):
         return always_right() if to_host(is_needed).any() else shortcut()
-    # Inside `shard_map`, JAX cannot `vmap` a `cond`.
+    # A caller may `vmap` this, which JAX cannot do to a `cond` inside `shard_map`.
     if manual_axes():
         return always_right()
     return jax.lax.cond(is_needed.any(), always_right, shortcut)

@@ -1,10 +1,10 @@
 """The histogram of one batch, with no drift. A float32 scatter of 1e7 weights can be 4% off.
 
 A CPU or GPU scatters counts into int32, and weights into float64. A TPU has no float64, and takes a
-scatter one entry at a time, so it gets matrix products. There a place is split into a row and a
-column of a square table. The product of their one-hot codes, summed over the entries, is the
-histogram. The product is of int8 and the sum is int32, so counts are exact. Weights are cut into
-digits, and each digit is counted in the same way.
+scatter one entry at a time, so for all but large tables it gets matrix products. There a place (an
+index into the histogram) is split into a row and a column of a square table. The product of their
+one-hot codes, summed over the entries, is the histogram. The product is of int8 and the sum is
+int32, so counts are exact. Weights are cut into digits, and each digit is counted in the same way.
 """
 
 import functools
@@ -26,7 +26,7 @@ MAX_ROWS = 2**30
 
 
 class Entries(NamedTuple):
-    """Each amount is added at each of its places.
+    """Each amount is added at each of its places, as a row is counted in each table of a grid.
 
     The entries of a batch keep its shape, because flattening a sharded array can gather it. Flat
     entries are whole on every device.
@@ -89,7 +89,7 @@ def _by_one_scatter(entries: Entries, size: int) -> jax.Array | Limbs:
 
 
 def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:
-    """The weight in each numbered run. Zeros pad it to `size`, or on a device to the rows."""
+    """`bincount` of non-negative floats. On a device its default length is that of `run`."""
     if isinstance(run, np.ndarray):
         return np.bincount(run, weights, size or 0).astype(np.float64, copy=False)
     return histogram(Entries((run,), jnp.asarray(weights)), size or run.shape[0])[0]
@@ -98,7 +98,7 @@ def sum_runs(run: Array, weights: Array, size: int | None = None) -> Array:
 # A product costs each entry one multiplication for every place in the table. A TPU v4 does about
 # twice this many in the 15 ns that it takes to scatter an entry.
 _LARGEST_TABLE = 2**20
-# The compiler may write the one-hot codes to memory, so a device gets no more than this many.
+# The compiler may write the one-hot codes to memory, where this many entries take 1 or 2 GiB.
 _MOST_CODES = 2**30
 
 
@@ -178,8 +178,9 @@ def _in_digits(method: _Product | _Scatter, weights: jax.Array) -> Limbs:
     A rough first sum sets the scale of each place, so that a light place keeps its own precision.
     Enough digits are kept that all the rest come to under 2**-24 of that scale.
     """
-    carry_bits = max((weights.size if is_static(weights.size) else MAX_ROWS) - 1, 1).bit_length()
-    bits = min(max(30 - carry_bits, 1), method.digit_bits)
+    # The sum of n digits takes log2(n) more bits than one does, and must fit in an int32.
+    headroom = max((weights.size if is_static(weights.size) else MAX_ROWS) - 1, 1).bit_length()
+    bits = min(max(30 - headroom, 1), method.digit_bits)
     # The rough sum can be 1% too low, and the scale must not be.
     scale = _power_of_two_above(1.01 * method.add_up(weights))
 
@@ -189,7 +190,7 @@ def _in_digits(method: _Product | _Scatter, weights: jax.Array) -> Limbs:
         high, low = limbs.from_int32(method.add_up(digit.astype(jnp.int32)))
         return shifted - digit, (high * unit, low * unit)
 
-    units = [2.0 ** -(bits + start) for start in range(0, 24 + carry_bits, bits)]
+    units = [2.0 ** -(bits + start) for start in range(0, 24 + headroom, bits)]
     shares = weights / method.look_up(scale)
     _, by_digit = lax.scan(add_digit, shares, jnp.array(units, jnp.float32), unroll=True)
     rounded, remainder = limbs.total(by_digit, 0)

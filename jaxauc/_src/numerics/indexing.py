@@ -77,7 +77,7 @@ def replaced(array: Array, index: Any, values: Array | float) -> Array:
 
 
 def look_up(table: Array, slots: Array) -> Array:
-    """The entries of a table `(n, labels, size)` at each label's slots, `(labels, ...)`."""
+    """From n stacked tables `(n, labels, size)`, each label's entries at its own indices."""
     flat = table.reshape(len(table), -1)
     return namespace(table).take(flat, _flat_slots(slots, table.shape[-1]), 1, mode="clip")
 
@@ -123,7 +123,7 @@ def sort_pairs(keys: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array
 
 
 def ascending_order(keys: Array) -> Array:
-    """`argsort` along the last axis, for int32 keys that come in a few sorted runs."""
+    """`argsort` along the last axis, for int32 keys. It is quickest if they are partly sorted."""
     if isinstance(keys, np.ndarray):
         return np.argsort(keys, stable=True)
     return sort_pairs(keys, lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1))[1]
@@ -132,7 +132,7 @@ def ascending_order(keys: Array) -> Array:
 # Running sums and maxima work within blocks of this many entries, which fill a vector register.
 _BLOCK = 16
 # A sum of up to this many entries is one product, which is quicker than a further level of blocks.
-# With this many, the bins of the default grid take two levels. Only the speed depends on it.
+# With this many, the bins of the default grid take two levels of blocks. Only speed depends on it.
 _SHORT = 72
 _EARLIER = np.triu(np.ones((_SHORT, _SHORT)), 1)
 
@@ -172,8 +172,8 @@ def _sum_of_others(x: Array, triangle: np.ndarray) -> Array:
 
 
 def count_before(flags: Array) -> Any:
-    """How many of the flags before each one are set, as int32."""
-    if is_static(flags.size) and flags.size <= 2**24:
+    """How many of the flags before each one are set, as int32. `flags` has one axis."""
+    if is_static(flags.size) and flags.size <= 2**24:  # A float32 counts exactly this far.
         return sum_before(flags.astype(np.float32)).astype(np.int32)
     return flags.cumsum(dtype=np.int32) - flags.astype(np.int32)
 
@@ -240,7 +240,7 @@ def number_runs(*keys: Array) -> Array:
 
 
 def number_ids(ids: Array, *first: Array) -> Array:
-    """Numbers the distinct ids from 0, in the order of any `first` keys and then of the id."""
+    """Numbers the distinct ids from 0, ascending. Any `first` keys sort before the id does."""
     xp = namespace(ids)
     order = xp.lexsort((ids, *first))
     return number_runs(*(key[order] for key in (ids, *first)))[xp.argsort(order)]

@@ -69,7 +69,8 @@ class Area:
       method: The summation method.
       average: How to combine labels, or a weight for each label.
       as_keras: Give Keras's number where that differs from the definition. Keras's majoring takes
-        the precision of no rows to be 0, and its PR gain does not start where the recall gain is 0.
+        the precision of no rows to be 0, and its PR gain starts at a threshold and not at the
+        point, between two thresholds, where the recall gain is 0.
     """
 
     curve: Curve = "ROC"
@@ -86,7 +87,7 @@ class Area:
     def __call__(self, x: Readable) -> jax.Array:
         one_sided = self.method in ("minoring", "majoring")
         needs: Needs = "positives" if self.curve == "PR" else "both classes"
-        query = Query(_area, self.average, needs, certain=one_sided, is_long=self.curve == "PRGAIN")
+        query = Query(_area, self.average, needs, certain=one_sided, is_slow=self.curve == "PRGAIN")
         return query.read(x, curve=self.curve, method=self.method, as_keras=self.as_keras)
 
 
@@ -102,7 +103,7 @@ def over_positives(tally: Tally, values: Array) -> Array:
     """The mean over the positives of their cells' values, kept within [0, 1] against rounding."""
     positives, total = tally.positives, tally.totals[0]
     if may_be_true(is_tiny := total < 2.0**-40):
-        # They are scaled by a power of two, so that products of tiny weights do not underflow.
+        # Products of tiny weights would underflow. Any large power of two scales them exactly.
         scale = namespace(total).where(is_tiny, 2.0**60, 1).astype(total.dtype)
         positives, total = positives * scale, total * scale
     return ratio(backends.dot(positives, values), total[:, 0]).clip(0, 1)
@@ -126,6 +127,7 @@ def log_growth(step: Array, start: Array) -> Array:
 def _pr_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     """The area under the precision-recall curve of each label, as TensorFlow defines it."""
     p, n = tally.positives, tally.negatives
+    # If a cell's positives tend to be on top, it is as if fewer negatives came before them.
     tp, fp = tally.positives_above, (tally.negatives_above - n * tally.order_bias / 2).clip(0)
     if method.endswith("interpolation"):
         # Across a cell, true positives grow in step with predicted positives. So the precision is
@@ -156,7 +158,8 @@ def _gain_area(tally: Tally, method: SummationMethod, as_keras: bool) -> Array:
     fnr = pad(sum_after(p) + p, 0, 1)
     recall_gain = xp.where(tpr > 0, 1 - ratio(odds * fnr, tpr), 0).clip(0)
     if not as_keras:
-        # The curve starts where it crosses a recall gain of 0, at a TPR of P / (P + N).
+        # The curve starts where it crosses a recall gain of 0, at a TPR of P / (P + N). `passed`
+        # is the share of each cell that lies above that point.
         start = odds / (1 + odds)
         passed = ratio((start - tpr[:, :-1]).clip(0, p), p)
         passed = xp.where(p > 0, passed, (tpr[:, :-1] < start).astype(p.dtype))
@@ -195,8 +198,9 @@ def mean_precision(tally: Tally) -> Array:
     """The average precision of each label.
 
     A positive is outranked by all higher cells, by the rows of its own cell that tie with it, and
-    by some share of the other rows there. That share is uniform on [0, 1], so the precision is
-    averaged at two points, one standard deviation to either side of a half.
+    by some of the other rows there. If a share t ties, the cell is taken to be 1 / t equal ties in
+    a random order. The share that outranks the positive then has a mean of (1 + t) / 2 and a
+    variance of (1 - t²) / 12. The precision is averaged at one standard deviation to either side.
     """
     p, n, (of_positives, of_negatives) = tally.positives, tally.negatives, tally.imbalances
     # These are the shares of the cell's positives, and of its negatives, that tie with a positive.

@@ -18,7 +18,7 @@ _MARGIN = 2.0**-20
 def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macro") -> Interval:
     """An interval that is certain to hold the exact ROC AUC or average precision of the rows.
 
-    That is the exact value of the scores as float32, which is how a state or a buffer takes them.
+    That is the value once the scores are rounded to float32, as a state or a buffer takes them.
 
     A grid does not know the order of the rows in one cell. The ends put those in the worst and in
     the best order, and are then stretched to hold the reported value. They say nothing of sampling,
@@ -42,7 +42,7 @@ def bounds(x: Readable, *, curve: BoundedCurve = "ROC", average: Average = "macr
     """
     average, curve = one_of("average", average, Average), curve_name(curve, BoundedCurve)
     needs: Needs = "both classes" if curve == "ROC" else "positives"
-    return Query(_bounds, average, needs, is_long=True, figures=None).read(x, curve=curve)
+    return Query(_bounds, average, needs, is_slow=True, figures=None).read(x, curve=curve)
 
 
 def _bounds(reported: Tally, *, curve: BoundedCurve) -> Interval:
@@ -55,7 +55,7 @@ def _bounds(reported: Tally, *, curve: BoundedCurve) -> Interval:
         # Moving positives up can lower the average precision, by breaking their ties. So the best
         # and the worst split would bound nothing here.
         lower, upper = source.read(Split.CERTAIN, _precision_range)
-    # The counts alone hold the exact value. An estimate can stray a little past what they allow.
+    # Those ends already enclose the exact value, but an estimate can stray a little past them.
     lower, upper = namespace(value).minimum(lower, value), namespace(value).maximum(upper, value)
     return Interval((lower - _MARGIN).clip(0, 1), (upper + _MARGIN).clip(0, 1))
 
@@ -63,13 +63,15 @@ def _bounds(reported: Tally, *, curve: BoundedCurve) -> Interval:
 def _precision_range(tally: Tally) -> tuple[Array, Array]:
     """The lowest and the highest average precision that any order within the cells could give.
 
-    The lowest has each cell's positives below its negatives: `Σ [p - (F + n) log(1 + p / (T + F +
-    n))] / P`. The highest has them above, and tied: `Σ p (T + p) / (T + p + F) / P`. A cell that
-    spans one float is a tie at both ends.
+    The lowest has each cell's positives below its negatives, and the highest has them above and
+    tied. A cell that spans one float is a tie in both.
+
+        lowest = Σ [p - (F + n) log(1 + p / (T + F + n))] / P
+        highest = Σ p (T + p) / (T + p + F) / P
     """
     p, tp, fp = tally.positives, tally.positives_above, tally.negatives_above
-    passed = fp + tally.negatives
-    least = 1 - ratio(passed * areas.log_growth(p, tp + passed), p)
-    is_tie, tied = ordinal(tally.lowest) == ordinal(tally.highest), precision(tp + p, passed)
+    fp_after = fp + tally.negatives
+    least = 1 - ratio(fp_after * areas.log_growth(p, tp + fp_after), p)
+    is_tie, tied = ordinal(tally.lowest) == ordinal(tally.highest), precision(tp + p, fp_after)
     lower, upper = (namespace(p).where(is_tie, tied, x) for x in (least, precision(tp + p, fp)))
     return areas.over_positives(tally, lower), areas.over_positives(tally, upper)

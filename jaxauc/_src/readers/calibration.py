@@ -60,8 +60,8 @@ def calibration(
 
     Rows are put in bins by their probability. In a calibrated model, each bin's mean probability is
     the share of it that is positive. The result is exact for a buffer and for `exact`. The default
-    grid estimates where its rows lie. A fixed grid is only as fine as its thresholds, and takes a
-    bin that reaches past [0, 1] to end there.
+    grid estimates where its rows lie. A fixed grid is only as fine as its thresholds, and takes its
+    lowest and highest rows to lie within [0, 1].
 
     Args:
       x: A state, a buffer or the result of `exact`.
@@ -91,14 +91,14 @@ def calibration(
         )
     strategy = options.one_of("strategy", strategy, Strategy)
     # Even bins have fixed edges, so the order of the rows in a cell hardly matters to them.
-    query = Query(_calibration, is_long=True, figures=_figures if strategy == "quantile" else None)
+    query = Query(_calibration, is_slow=True, figures=_to_judge if strategy == "quantile" else None)
     result = query.evaluate(x, from_logits=bool(from_logits), num_bins=num_bins, by=strategy)
     if not reading.warn_of_nan(x, result.ece, _OUTSIDE, "rows"):
         reading.warn_of_nan(x, result.ratio, "", "positives", what="The ratio is")
     return reading.for_user(x, result)
 
 
-def _figures(result: Calibration) -> tuple[Array, Array]:
+def _to_judge(result: Calibration) -> tuple[Array, Array]:
     """The calibration error, and the share of all positives that each bin has."""
     positives = np.nan_to_num(result.observed * result.weight)
     return result.ece, ratio(positives, positives.sum(1, keepdims=True))
@@ -155,18 +155,18 @@ def _uniform_edges(
     # belongs below it, although its float32 is 0.60000002.
     scores = (np.log(edges / (1 - edges)) if from_logits else edges).astype(cells.lowest.dtype)
     scores = xp.broadcast_to(scores, (len(low), len(edges)))
-    whole = points.count_above(cells.lowest, scores, inclusive=False)
-    index = whole.clip(max=last)
+    num_above = points.count_above(cells.lowest, scores, inclusive=False)
+    index = num_above.clip(max=last)
     low, high = take(low, index), take(high, index)
     passed = ratio((high - edges.astype(low.dtype)[None]).clip(0, high - low), high - low)
     if cells.is_estimate:
         # A tie that could be at the edge is taken to be there.
         passed = xp.where(take(cells.is_tie, index), 0, passed)
-    return index, xp.where(whole > last, 1, passed)
+    return index, xp.where(num_above > last, 1, passed)
 
 
 def _quantile_edges(cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
-    """The same for bins of equal weight. Only a cell that is known to be no tie is cut.
+    """The same for bins of equal weight. Only an estimated cell that is no tie is cut.
 
     Of n rows, the quantile q is interpolated at rank `q (n - 1)`. With weights, ranks are counted
     in units of the lightest row.
@@ -175,24 +175,28 @@ def _quantile_edges(cells: SortedTally, num_bins: int) -> tuple[Array, Array]:
     mass = cells.positives.astype(dtype) + cells.negatives.astype(dtype)
     up_to = pad(monotone_cumsum(mass[:, ::-1])[:, ::-1], 0, 1)
     total, below = up_to[:, :1], up_to[:, 1:]
-    row = total
+    unit = total
     for weights in mass, *cells.source.row_weights():
         weights = xp.atleast_2d(xp.asarray(weights, dtype))
-        row = xp.minimum(row, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
+        unit = xp.minimum(unit, xp.where(weights > 0, weights, np.inf).min(1, keepdims=True))
     # A nearly weightless row must not make the number of ranks overflow.
-    row = xp.maximum(row, total * 2.0**-40)
-    steps, last = np.arange(num_bins - 1, 0, -1, dtype=dtype)[None], ratio(total, row) - 1
+    unit = xp.maximum(unit, total * 2.0**-40)
+    steps, last = np.arange(num_bins - 1, 0, -1, dtype=dtype)[None], ratio(total, unit) - 1
     # The half keeps a whole quotient from falling just short, as it can in a float's division.
     rank = xp.floor((steps * last + 0.5) / num_bins)
-    index = points.cell_of(below, (rank + 0.5) * row)
+    index = points.cell_of(below, (rank + 0.5) * unit)  # This finds the middle of that row.
     if not cells.is_estimate:
         return index, xp.zeros_like(rank)
-    kept = ratio((rank + 1) * row - take(below, index), take(mass, index))
-    return index, xp.where(take(cells.is_tie, index), 0, 1 - kept).clip(0)
+    share_below = ratio((rank + 1) * unit - take(below, index), take(mass, index))
+    return index, xp.where(take(cells.is_tie, index), 0, 1 - share_below).clip(0)
 
 
 def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
-    """The mass in each bin, ascending. Differences of running sums would lose a light bin."""
+    """The mass in each bin, ascending, from each edge's cell and the share of it above the edge.
+
+    A bin has the cells between its edges, the piece of a cut cell `below` its upper edge, and the
+    piece `above` its lower edge. Differences of running sums would lose a light bin.
+    """
     xp, num_bins = namespace(mass), index.shape[1] + 1
 
     def between(index: Array, mass: Array) -> Array:
@@ -205,7 +209,7 @@ def _in_bins(index: Array, passed: Array, mass: Array) -> Array:
     cut = take(mass, index)
     # A bin gets what is left of the cell of its upper edge, unless it ends in that cell too.
     in_one_cell = pad(index[:, 1:] == index[:, :-1], 0, 1)[:, : index.shape[1]]
-    goes_on = xp.where(in_one_cell, xp.roll(passed, -1, 1), 1)
-    below = pad(cut * (goes_on - passed).clip(0), 1, 0)
+    piece_end = xp.where(in_one_cell, xp.roll(passed, -1, 1), 1)
+    below = pad(cut * (piece_end - passed).clip(0), 1, 0)
     above = pad(xp.where(xp.roll(in_one_cell, 1, 1), 0, cut * passed), 0, 1)
     return (each_row(between, index, mass) + below + above)[:, ::-1]

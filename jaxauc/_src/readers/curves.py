@@ -69,9 +69,10 @@ def confusion(
       thresholds: Scores, in any shape.
       per_label: True gives each label its own thresholds: their leading axes are then the slice
         and label axes, as `operating_point` returns them, and a size of 1 is broadcast. False reads
-        every label at every threshold. So does None, unless the shape could mean either.
+        every label at every threshold. So does None, but it raises if the shape could mean either.
       certain: Estimate nothing. The default grid then moves a threshold down to one whose counts it
-        knows, so that the returned threshold gives exactly the returned counts. 0, 0.5 and 1 stay.
+        knows, so that the returned threshold gives exactly the returned counts. It always knows
+        those at 0, 0.5 and 1.
 
     Returns:
       The thresholds that were used and the four counts, with any slice and label axes first, and
@@ -98,7 +99,7 @@ def confusion(
     elif isinstance(thresholds, np.ndarray) and thresholds.dtype.kind in "iu":
         # On a device, an int64 would wrap around. On the host, a float64 could round it.
         thresholds = thresholds.astype(np.longdouble if is_host_result(x) else np.float64)
-    query = Query(_at_thresholds, certain=certain, is_long=True, figures=_rates, cause=_NAN_GIVEN)
+    query = Query(_at_thresholds, certain=certain, is_slow=True, figures=_rates, cause=_NAN_GIVEN)
     return query.read(x, by_label=(_for_each_label(thresholds, task_of(x), per_label),))
 
 
@@ -137,7 +138,7 @@ def _at_thresholds(tally: Tally, thresholds: Array) -> Confusion:
     wanted = tally.source.snap(asked)
     if cells.is_estimate:
         is_asked = put(xp.zeros_like(cells.positives), points.cell_of(cells.lowest, wanted), 1)
-        cells = with_ties_found(cells, is_asked, wanted.shape[1])
+        cells = with_ties_found(cells, priority=is_asked, number=wanted.shape[1])
     elif tally.source.binned:
         # With no estimate, counts are known only at a cell's own threshold.
         wanted = take(cells.thresholds, points.cell_of(cells.thresholds, wanted))
@@ -212,21 +213,21 @@ def _curve(tally: Tally, *, kind: type, max_points: int | None) -> RocCurve | Pr
 
 
 def _thinned(x: Array, y: Array, thresholds: Array, max_points: int | None) -> list[Array]:
-    """At most `max_points` of each label's points: the first at or past each of even distances."""
+    """Marks `max_points` even distances along each curve, and keeps the first point from each."""
     xp, length = namespace(x), x.shape[1]
     if max_points is None or length <= max_points:
         return [x, y, thresholds]
     steps: Any = sum(xp.nan_to_num(xp.abs(xp.diff(v, prepend=v[:, :1]))) for v in (x, y))
-    turn, moves = xp.arange(max_points, dtype=x.dtype)[None], (steps > 0).astype(x.dtype)
+    mark, moves = xp.arange(max_points, dtype=x.dtype)[None], (steps > 0).astype(x.dtype)
     # If there is room for every distinct point, each counts as one step, so that all are kept.
     has_room = moves.sum(1, keepdims=True) < max_points
     distance = monotone_cumsum(xp.where(has_room, moves, steps))
     whole = distance[:, -1:]
-    wanted = xp.where(has_room, turn, turn * whole / (max_points - 1))
+    wanted = xp.where(has_room, mark, mark * whole / (max_points - 1))
     kept = search_rows(distance, xp.minimum(wanted, whole), "left")
     # The last point is named outright, because rounding can lose short steps at the end.
     last = last_true(moves > 0)[:, None]
-    kept = xp.where(turn == max_points - 1, last, kept)
+    kept = xp.where(mark == max_points - 1, last, kept)
     return [take(field, kept) for field in (x, y, thresholds)]
 
 

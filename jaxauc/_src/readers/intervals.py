@@ -104,10 +104,10 @@ def _on_logit_scale(auc: Array, variances: Array, sizes: Array, level: Array) ->
     xp, error = namespace(auc), namespace(auc).sqrt(variances.sum(0))
     # This is Welch and Satterthwaite's formula.
     dof = 1 / (ratio(variances, variances.sum(0, keepdims=True)) ** 2 / (sizes - 1)).sum(0)
-    odds = exp(student_critical(level, dof.clip(1)) * error / (auc * (1 - auc)))
-    ends = auc / (auc + (1 - auc) * odds), auc / (auc + (1 - auc) / odds)
+    factor = exp(student_critical(level, dof.clip(1)) * error / (auc * (1 - auc)))
+    ends = auc / (auc + (1 - auc) * factor), auc / (auc + (1 - auc) / factor)
 
-    prior = normal_critical(level, auc) ** 2 / sizes.min(0)
+    prior = normal_critical(level, auc) ** 2 / sizes.min(0)  # This is Wilson's z² / n.
     half = xp.sqrt(prior * auc * (1 - auc) + prior**2 / 4)
     wilson = (((auc + prior / 2 + x) / (1 + prior)).clip(0, 1) for x in (-half, half))
     # An error within the rounding of the AUC is no error at all.
@@ -121,7 +121,7 @@ def _as_hash_bits_show(influences: Array, mass: Array, imbalance: PerCell) -> Ar
     That matters if weights depend on the score. Give each row's weight a sign by its hash bit. For
     different scores the signs are independent, so the square of a cell's signed sum is an unbiased
     estimate of its `Σw²`, as in the AMS sketch. Ties add to that square, so it is used only if its
-    sum comes within a half of the recorded total. Otherwise the result is NaN.
+    sum comes within 50% of the recorded total. Otherwise the result is NaN.
     """
     squares = (ratio(mass, mass.sum(-1, keepdims=True)) * imbalance) ** 2
     recorded, seen = influences.sum(-1, keepdims=True), squares.sum(-1, keepdims=True)

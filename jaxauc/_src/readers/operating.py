@@ -55,9 +55,9 @@ def operating_point(
     | `max_predicted` alone | As many rows as the limit allows: the top k |
     | Any others | The highest TPR, and then the lowest FPR |
 
-    With rows of one class only, it is the last threshold that keeps that class's limit. The default
-    grid estimates the counts at a threshold, so the rows themselves can miss a limit by a few. With
-    `certain=True` they cannot.
+    With rows of one class only, it is the threshold nearest to breaking that class's limit. The
+    default grid estimates the counts at a threshold, so the rows themselves can miss a limit by a
+    few. With `certain=True` they cannot.
 
     Args:
       x: A state, a buffer or the result of `exact`.
@@ -98,16 +98,16 @@ def operating_point(
     shapes = {name: limit.shape for name, limit in limits.items() if limit.ndim}
     if 0 in np.broadcast_shapes(*shapes.values()):
         raise ValueError(f"An array of limits needs at least one; got shapes {shapes}.")
-    # These are the figures that the point was chosen for. Another point that is about as good can
-    # lie far away, and that is no error.
+    # The crowding warning judges only the figures that the point was chosen for. Another point that
+    # is about as good can lie far away, and that is no error.
     if maximize is None and limits:
         figures = _TOP_ROWS if "max_predicted" in limits else _RATES
     else:
         figures = _GOALS[maximize]
-    query = Query(_operating_points, figures=figures, certain=certain, is_long=True)
+    query = Query(_operating_points, figures=figures, certain=certain, is_slow=True)
     point = query.evaluate(x, limits, goal=maximize)
     if max_predicted is None:
-        point = points.OperatingPoint(*point)
+        point = points.OperatingPoint(*point)  # It warns of no rows only if its precision is read.
     is_unmet = reading.warn_of_nan(x, point, "no threshold meets the limits", "both classes")
     if max_predicted is not None and not is_unmet:
         reading.warn_of_nan(x, point.precision, _NO_ROWS, "rows", what="The precision and lift are")
@@ -118,7 +118,7 @@ def _allowed_error(name: str, limit: Array) -> Array:
     """The share of mistakes that a limit allows, or NaN if it is out of range.
 
     A limit such as `1 - 0.9` is a little off, so it gets the slack of one rounding near 1. That is
-    capped at about a thousandth of the limit, so that a limit of 0 still allows no mistake.
+    capped at about a thousandth of the share, so that a share of 0 still allows no mistake.
     """
     xp = namespace(limit)
     allowed = limit if name == "max_fpr" else 1 - limit
@@ -140,7 +140,7 @@ def _meets(name: str, limit: Array, counts: Confusion) -> Array:
         "min_tpr": (counts.fn, counts.tp),
         "min_precision": (counts.fp, counts.tp),
     }[name]
-    with_rounding = 1 + 2 * float(np.finfo(wrong.dtype).eps)
+    with_rounding = 1 + 2 * float(np.finfo(wrong.dtype).eps)  # For the sum and the product below.
     allowed = limit.astype(wrong.dtype) * with_rounding * (wrong + right)
     return (wrong <= allowed) & (wrong + right > 0)
 

@@ -2,7 +2,8 @@
 
 A reader is a function of a tally and any further arrays. It gives a tree of arrays, each with the
 labels first. A `Query` does the rest: it runs the reader in NumPy or under `jit`, a few labels at a
-time; puts NaN where a label has no value; averages the labels; and gives the warnings.
+time; puts NaN where a label has no value; averages the labels; and gives the warnings. One is of
+crowding: so many different scores share a cell of the grid that the result could be wrong.
 """
 
 import dataclasses
@@ -75,7 +76,7 @@ def task_of(x: Readable) -> Task:
 
 
 def source_of(x: Readable) -> Sums | Exact:
-    """The intact sums of a state, or the sorted rows of anything else."""
+    """The checked sums of a state, or the sorted rows of anything else."""
     x = sorted_once(x)
     if isinstance(x, State):
         return unpack(x)
@@ -174,8 +175,8 @@ class Query:
       needs: Which classes a label must have, to have a value.
       certain: Give the reader a tally with no estimate.
       per_cell: The result has an entry for each cell, so the tally must be padded.
-      is_long: The reader takes seconds to compile. It would be compiled twice, for divided and for
-        whole bins, so under `jit` it gets a padded tally, which has one shape for both.
+      is_slow: The reader takes seconds to compile. The default grid has a branch for each of two
+        sizes of tally, so under `jit` such a reader gets a padded one, and is compiled only once.
       figures: A function from the result to the numbers in it that a `CrowdingWarning` is about,
         such as the rates of a confusion matrix. With None, the result is never in doubt.
       stand_in: A function of the tally to judge in place of the result, as an area for a curve.
@@ -187,7 +188,7 @@ class Query:
     needs: Needs = "nothing"
     certain: bool = False
     per_cell: bool = False
-    is_long: bool = False
+    is_slow: bool = False
     figures: Callable[[Any], Any] | None = jax.tree.leaves
     stand_in: Callable[[Tally], Array] | None = None
     cause: str = ""
@@ -228,7 +229,7 @@ def _evaluate(source: Any, arrays: tuple, by_label: tuple, *, query: Query, stat
     counted = source.pooled() if query.average == "micro" and source.task.size > 1 else source
     split = Split.CERTAIN if query.certain else Split.ESTIMATE
     is_on_host = dispatch.is_on_host(source)
-    padded = query.per_cell or (query.is_long and not is_on_host)
+    padded = query.per_cell or (query.is_slow and not is_on_host)
     can_warn = is_on_host and query.figures and not is_silenced(CrowdingWarning)
     figures = query.figures or jax.tree.leaves
 
@@ -241,24 +242,24 @@ def _evaluate(source: Any, arrays: tuple, by_label: tuple, *, query: Query, stat
             return call(tally, by_label), None, tally.totals
         tally, notes = crowding.taking_notes(tally)
         result = call(tally, by_label)
-        judged = query.stand_in(tally) if query.stand_in else figures(result)
-        return result, (judged, notes), tally.totals
+        to_judge = query.stand_in(tally) if query.stand_in else figures(result)
+        return result, (to_judge, notes), tally.totals
 
     def read_block(block: tuple[Source, tuple]) -> Any:
         return block[0].read(split, functools.partial(of_tally, block[1]), padded)
 
     def read_order(order: Exact, labels: np.ndarray) -> Any:
-        """The figures that these labels would have, with their rows in another order."""
+        """The figures that these labels would have, with their rows in the best or worst order."""
         own = [x[labels] for x in by_label]
         return order.read(split, query.stand_in or (lambda tally: figures(call(tally, own))))
 
-    result, reported, (p, n) = _few_at_a_time(read_block, (counted, by_label))
+    result, judged, (p, n) = _few_at_a_time(read_block, (counted, by_label))
     # A pooled tally has one label a slice, and the invalid rows of all.
     totals = LabelTotals(p[:, 0], n[:, 0], source.invalid.reshape(len(p), -1))
     average = functools.partial(over_labels, source.task, totals, query.needs, query.average)
-    if reported:
+    if judged:
         has_value = totals.has_value(query.needs)
-        doubt = crowding.find_doubt(counted, reported, has_value, read_order, average)
+        doubt = crowding.find_doubt(counted, judged, has_value, read_order, average)
         crowding.warn_of(doubt, source.task if counted is source else source.task._replace(size=1))
     return jax.tree.map(average, result)
 

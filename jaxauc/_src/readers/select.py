@@ -44,8 +44,8 @@ def select[X: Readable](
     task = task_of(x)
     if label is None and slice is None:
         raise ValueError("select needs `label=`, `slice=` or both.")
-    label = _number("label", label, None if task.kind == "binary" else task.size)
-    slice = _number("slice", slice, task.num_slices)
+    label = _checked_index("label", label, None if task.kind == "binary" else task.size)
+    slice = _checked_index("slice", slice, task.num_slices)
     pick: Any = {State: _of_state, Buffer: _of_buffer}.get(type(x), _of_exact)
     if dispatch.is_on_host((x, label, slice)):
         return pick(x, label, slice)
@@ -73,7 +73,7 @@ def pool[X: Readable](x: X) -> X:
     return (_pooled if dispatch.is_on_host(x) else dispatch.compiled_once(_pooled))(x)
 
 
-def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | None:
+def _checked_index(name: str, value: ArrayLike | None, size: int | None) -> Array | None:
     """The checked number of a label or slice, or None if none was given."""
     if value is None:
         return None
@@ -94,7 +94,7 @@ def _number(name: str, value: ArrayLike | None, size: int | None) -> Array | Non
 
 
 def _narrowed(task: Task, label: Array | None, slice_: Array | None) -> Task:
-    """The task of a selection. Some of the classes, each against the rest, are plain labels."""
+    """The task of a selection. Selected classes become labels, each against the rest."""
     if label is not None:
         task = task._replace(kind="labels" if label.ndim else "binary", size=label.size)
     if slice_ is not None:
@@ -131,8 +131,8 @@ def _of_state(state: State, label: Array | None, slice_: Array | None) -> State:
     def pick(limb: jax.Array) -> Array:
         labels = _take(sums.task.by_slice(limb), label, 1)
         picked = _take(labels, slice_, 0)
-        # A bad factor is stored only in the first label, and a bad id only in the first slice, so
-        # their counts move to whichever now comes first.
+        # Calls of `decay` with a bad factor are counted only in the first label, and rows with a
+        # bad slice id only in the first slice. So those counts move to whichever now comes first.
         bad_factor = layout.cause_slot(Cause.DECAY_FACTOR)
         picked = replaced(picked, (..., 0, bad_factor), 0)
         picked = replaced(picked, (0, 0, 0, bad_factor), limb[0, 0, bad_factor])
@@ -162,8 +162,8 @@ def pools_of(state: State) -> Callable[[Array | None], State]:
         if number is not None:
             rest = limbs.add(total, tuple(-_take(limb, number, 0)[0] for limb in by_slice))
             # Rounding must not leave a slot with less than nothing.
-            is_left = rest[0] > 0
-            rest = jax.tree.map(lambda limb: namespace(limb).where(is_left, limb, 0), rest)
+            has_mass = rest[0] > 0
+            rest = jax.tree.map(lambda limb: namespace(limb).where(has_mass, limb, 0), rest)
         store = jax.tree.map(sums.spec.layout.without_slices, stores.arrange(rest))
         return State({formats.name_of(spec): store})
 

@@ -1,4 +1,4 @@
-"""What was counted: the totals, whether they give a result, and the line that `repr` prints."""
+"""What was counted: the totals, the mean loss, why a result is NaN, and what `repr` prints."""
 
 import re
 from typing import Any, NamedTuple
@@ -39,6 +39,7 @@ class Totals(NamedTuple):
 
 def mean_loss(losses: Sums, *, average: Average = "macro", normalized: bool = False) -> Array:
     """The figure of a log loss state. If `normalized`, it is over the entropy of the labels."""
+    # The second bin counts rows of infinite loss, and `other_sum` has the losses of the others.
     task, counted, infinite = losses.task, losses.label_totals(), losses.table(0)[..., 1].any(1)
     if average == "micro":
         counted, infinite = jax.tree.map(lambda x: task.by_slice(x).sum(1), (counted, infinite))
@@ -110,8 +111,8 @@ def check(x: Readable) -> None:
 def describe(x: Readable) -> str:
     """The settings of `x` and, if they can be read, its totals and its headline figure."""
     settings = x.task.settings if isinstance(x, Exact) else []
-    for name in () if isinstance(x, Exact) else x[0]:
-        # A default grid of format v1 is written as its `resolution` is.
+    for name in () if isinstance(x, Exact) else x[0]:  # A stream's one field is a dict by name.
+        # The version is dropped, but an old default grid shows as its `resolution`, as in high-v1.
         settings += re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", str(name)).split(",")[1:]
     return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
 
@@ -125,20 +126,20 @@ def _contents(x: Readable) -> list[str]:
         return [" ".join(f"leaves={leaves}".split())]
     if any(map(dispatch.spans_hosts, leaves)):
         return ["on several hosts"]
-    # The last leaf is a limb of a state, the weights of a buffer, or the invalid counts.
+    # Unless it is stacked, the last leaf has three axes in a state, and two in anything else.
     if stack := leaves[-1].shape[: -3 if isinstance(x, State) else -2]:
         return [f"stacked={stack}"]
     try:
-        return _figures(jax.device_get(x))
+        return _totals_and_figure(jax.device_get(x))
     except (ValueError, RuntimeError) as error:  # The arrays were cast, sliced or donated.
         return [f"unreadable: {str(error).splitlines()[0].split('. ')[0]}"]
 
 
-def _figures(x: Readable) -> list[str]:
+def _totals_and_figure(x: Readable) -> list[str]:
     x = reading.sorted_once(x)
     task, counted = task_of(x), reading.label_totals_of(x)
     invalid = task.by_slice(counted.invalid)
-    # Every slice reports the rows whose slice is unknown, and they must count only once.
+    # Every slice reports the faults that belong to no slice, and they must count only once.
     shared = [Cause.DECAY_FACTOR, Cause.SLICE]
     sums = {
         "positives": counted.positives.sum(dtype=float),

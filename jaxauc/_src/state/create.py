@@ -84,10 +84,10 @@ def init(
       num_classes: Labels are integers of shape `(...)`, and scores have shape
         `(..., num_classes)`. Each class is scored against the rest. No softmax is applied.
       num_slices: Count each row in one of this many slices, such as countries, whose ids `update`
-        takes as `slices`. Every result then has a slice axis first. It needs a grid.
+        takes as `slices`. Every result then has a slice axis first. A buffer cannot do this.
       soft_labels: A label y may be any number in [0, 1], as from mixup. Its row counts y as a
         positive and 1 - y as a negative. With `num_classes`, labels may then have the shape of the
-        scores. It needs a grid.
+        scores. A buffer cannot do this.
 
     Returns:
       A `State` with no rows, or with `capacity` or `window` a `Buffer`.
@@ -113,7 +113,7 @@ def name_for(
     window: int | None,
     grouped: bool,
 ) -> str:
-    """The name of the state or buffer that the options of `init` ask for. It makes no array."""
+    """The name, as `formats` defines it, of what these options of `init` ask for."""
     sizes = {"capacity": capacity, "window": window}
     grids = {"num_thresholds": num_thresholds, "thresholds": thresholds, "resolution": resolution}
     options.at_most_one(**grids, **sizes)
@@ -134,7 +134,7 @@ def name_for(
         grid = CustomGrid.of(thresholds)
     elif resolution is not None:
         grid = formats.RESOLUTIONS[options.one_of("resolution", resolution, Resolution)]
-    else:
+    else:  # More labels get smaller tables, which trades some accuracy for memory.
         size = task.num_problems
         grid = formats.RESOLUTIONS["high" if size <= 128 else "medium" if size <= 2048 else "low"]
     return formats.name_of(AucSpec(grid, task))

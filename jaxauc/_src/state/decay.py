@@ -14,10 +14,10 @@ from jaxauc._src.state.kinds import Counts
 from jaxauc._src.state.layout import SQUARES, WEIGHTS, Layout
 from jaxauc._src.state.state import State, compiled_on_states, repack, require_state, unpack
 
-# When a state that is lighter than this underflows, all its labels are emptied at once. Otherwise
-# the macro average would jump as they dropped out one by one.
+# If one class underflows when the whole state is lighter than this, the others are about to, and
+# all are emptied at once. Otherwise the macro average would jump as they dropped out one by one.
 _LEAST_STATE_MASS = 2.0**-64
-# An invalid row is forgotten once it has decayed to this share of a row.
+# An invalid row is forgotten once it has decayed to this share of a row, which is about e**-7.
 _LEAST_INVALID = 2.0**-10
 
 
@@ -63,21 +63,24 @@ def _decay(state: State, factor: jax.Array) -> State:
     recorded = _with_unit_weights_recorded(sums) if isinstance(sums, Counts) else front
     front = jnp.where(factor == 1, front, recorded * scale)
     back = jnp.where(factor == 1, back, back * scale)
-    # A bad factor belongs to no row, so it is counted once, in the first label.
+    # A bad factor is counted in the first label, and once for each table, as an invalid row is.
     fault = jnp.where(usable, np.float32(0), np.float32(len(layout.table_sizes)))
     front = front.at[0, 0, layout.cause_slot(Cause.DECAY_FACTOR)].add(fault)
-    return repack(state, stores.add_limbs((front, back)))
+    return repack(state, stores.add_limbs((front, back)))  # This only carries.
 
 
 def _scales(layout: Layout, of_classes: jax.Array, of_causes: jax.Array) -> jax.Array:
-    """A factor for every slot, from one for each `(label, class)` and each `(label, cause)`."""
+    """A factor for every slot, from one for each `(label, class)` and each `(label, cause)`.
+
+    The tables take their class's factor. The other slots, which `layout` describes, are set after.
+    """
     of_labels = of_classes.max(1)
     scale = jnp.broadcast_to(of_classes[..., None], layout.shape)
     scale = scale.at[..., : layout.num_reserved].set(of_labels[:, None, None])
     scale = scale.at[..., layout.first_cause : -1].set(of_causes[:, None])
     for side, factor in enumerate(jnp.unstack(of_classes, axis=1)):
-        scale = scale.at[:, 1, layout.slot(WEIGHTS[side])].set(factor)
-        scale = scale.at[:, 1, layout.slot(SQUARES[side])].set(factor**2)
+        scale = scale.at[:, WEIGHTS[side].side, layout.slot(WEIGHTS[side])].set(factor)
+        scale = scale.at[:, SQUARES[side].side, layout.slot(SQUARES[side])].set(factor**2)
     return scale.at[..., -1].set(of_labels[:, None])
 
 

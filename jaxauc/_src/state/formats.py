@@ -1,7 +1,8 @@
 """The name that stands for a state's settings in its pytree and in a checkpoint.
 
-A name is the format version, the grid or loss, and the task, as in `v2,grid=high,labels=14`. A
-released name keeps its keys and shapes for good, so new settings get new names.
+A name is the format version, the grid or loss, and the task, as in `v2,grid=high,labels=14`. The
+arrays under a released name never change their shape or meaning, so new settings get new names.
+Each grid has its own version: only the default grid has a v2.
 """
 
 import functools
@@ -14,7 +15,7 @@ from jaxauc._src.grids.fixed import CustomGrid, EvenGrid
 from jaxauc._src.inputs.options import TASK_PATTERN, Task
 from jaxauc._src.state.kinds import AucSpec, LossSpec, Spec
 
-MAX_STATE_BYTES = 2**31
+MAX_STATE_BYTES = 2**31  # This keeps every index into a state well within an int32.
 RESOLUTIONS = default.RESOLUTIONS | v1.RESOLUTIONS
 
 # Each pattern has one group. Its function makes the spec from that group and a task.
@@ -34,7 +35,7 @@ def is_name(key: object) -> bool:
 
 def name_of(spec: Spec) -> str:
     """The name of a spec. It raises if the state would be too large."""
-    size = 8 * spec.layout.size
+    size = 8 * spec.layout.size  # Each slot has two float32 limbs.
     if size > MAX_STATE_BYTES:
         in_slices = " (over all slices)" if spec.task.num_slices else ""
         raise ValueError(
@@ -58,7 +59,7 @@ def spec_of(name: str) -> Spec:
 
 
 def name_for_pickle(name: str) -> str:
-    """The name, carrying any thresholds that it stands for."""
+    """The name, as a string that takes its custom thresholds along. `settings` says why."""
     digest = re.search(r"custom-(\w+)", name)
     if digest is None or (thresholds := settings.recall(digest[1])) is None:
         return name

@@ -1,7 +1,7 @@
 """The two kinds of state: counts on a grid, for the AUC, and sums of log loss.
 
 Each kind has a spec, which holds its settings and adds a batch, and a class through which readers
-see its arrays.
+see its arrays. `store` explains those two arrays, or limbs, and `layout` the slots in them.
 """
 
 import dataclasses
@@ -64,8 +64,8 @@ class Sums:
         return LabelTotals(mass[:, 1], mass[:, 0], self.invalid)
 
 
-# A state records Σw² for confidence intervals. Outside this range of weights, squares would
-# underflow or overflow a float32, so the typical weight is then reported as unknown.
+# For confidence intervals, a state records Σw and Σw² of the rows whose weight is not 1. Outside
+# this range, a square would underflow or a sum of them overflow, so the typical weight is unknown.
 _LIGHTEST, _HEAVIEST = 2.0**-55, 2.0**50
 # A state counts exactly up to this many rows. A typical weight that implies more has lost squares.
 _MOST_ROWS = 2.0**48
@@ -139,8 +139,8 @@ class Counts(Sums, Source):
         ones, squares = self.unit_mass(), self._by_class(SQUARES)
         mass = self._by_class(WEIGHTS) + ones
         weight = ratio(squares + ones, mass)
-        capped = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
-        weight = namespace(mass).where((weight > _LIGHTEST) & ~capped, weight, 0)
+        is_lost = (squares >= _HEAVIEST**2) | (mass > _MOST_ROWS * weight)
+        weight = namespace(mass).where((weight > _LIGHTEST) & ~is_lost, weight, 0)
         return weight[:, 1:], weight[:, :1]
 
     def weights_vary(self) -> tuple[Array, Array]:
@@ -166,7 +166,7 @@ class Counts(Sums, Source):
         """The mass of each class that is in rows of weight 1, as `(labels, 2)`."""
         mass = self.table(0).sum(-1)
         rest = mass - self._by_class(WEIGHTS)
-        # Taken for rows of weight 1, a mere rounding would swamp the squares of small weights.
+        # If a mere rounding counted as rows of weight 1, it would swamp the Σw² of light rows.
         return namespace(mass).where(rest > _MASS_ERROR * mass, rest, 0)
 
     def _by_class(self, sums: tuple[SideSum, SideSum]) -> Array:
@@ -242,9 +242,9 @@ class LossSpec:
 def _count_each(flags: list[Array]) -> list[jax.Array]:
     """For each array of flags, how many are set for each label."""
     ones, rows = [jnp.asarray(x, jnp.int32) for x in flags], tuple(range(flags[0].ndim - 1))
+    # One `reduce` takes one pass for all, but across devices it would gather its partial sums.
     if collectives.is_on_a_mesh(ones):
         return [x.sum(rows, jnp.int32) for x in ones]
-    # This takes one pass for all. Across devices, the compiler would gather its partial sums.
     zeros = [np.int32(0)] * len(ones)
     return lax.reduce(ones, zeros, functools.partial(jax.tree.map, jnp.add), rows)
 

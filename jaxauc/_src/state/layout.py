@@ -36,10 +36,10 @@ _STORED_CAUSES = tuple(Cause(value) for value in range(8))
 
 
 class SideSum(NamedTuple):
-    """A slot to which a batch adds one sum for each label, and not each row on its own.
+    """A sum that is kept beside the tables. A batch adds to it once a label, not once a row.
 
     Attributes:
-      side: 0 if it is among the negatives' slots, and 1 if among the positives'.
+      side: 0 if it is stored among the negatives' slots, and 1 if among the positives'.
       slot: Its number there, or the cause whose slot it borrows.
     """
 

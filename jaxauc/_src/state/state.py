@@ -64,14 +64,14 @@ def require_state(state: object) -> State:
 
 
 def checked_spec(stream: State | Buffer, *, stacked: bool = False) -> Spec | BufferSpec:
-    """The settings of a state or a buffer. It raises unless that is intact."""
+    """The settings of a state or a buffer. It raises if the arrays do not fit those."""
     if isinstance(stream, Buffer):
         return buffers.unpack(stream, stacked=stacked)[0]
     return unpack(stream, stacked=stacked).spec
 
 
 def unpack(state: State, *, stacked: bool = False) -> Sums:
-    """Checks that the state's arrays are intact, and returns them with its spec."""
+    """Checks the type and shape of the state's arrays, and returns them with its spec."""
     ((name, (front, back)),) = require_state(state).counts.items()
     spec = formats.spec_of(name)
     shape = spec.layout.shape
@@ -193,5 +193,5 @@ def reset[Stream: (State, Buffer)](state: Stream) -> Stream:
 
 @jax.jit
 def _zeros_like[Stream: (State, Buffer)](state: Stream) -> Stream:
-    # Zeros made from the state keep its sharding, which constant zeros would not.
+    # Nothing is under -inf. Zeros made so keep the state's sharding, which constants would not.
     return jax.tree.map(lambda x: (x.astype(jnp.float32) < -jnp.inf).astype(x.dtype), state)

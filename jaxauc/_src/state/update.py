@@ -81,7 +81,7 @@ def update[Stream: (State, Buffer)](
     # The state is checked first, so that arguments in the wrong order are named as such.
     spec = states.checked_spec(state)
     inputs = inputs_of(labels, scores, weights, mask, slices)
-    rules.check_rows(inputs.scores.size // spec.task.size)  # This comes before any copy.
+    rules.check_rows(inputs.scores.size // spec.task.size)  # Too large a batch is never copied.
     if groups is not None:
         inputs = inputs._replace(groups=as_stream_ids("groups", groups))
     add: Callable[..., Any]
@@ -93,9 +93,10 @@ def update[Stream: (State, Buffer)](
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
 
     is_eager = axis_name is None and not dispatch.is_traced((state, inputs))
-    if is_eager and inputs.scores.dtype == np.float64 and _ranks_every_score(spec):
+    if is_eager and inputs.scores.dtype == np.float64 and _has_no_thresholds(spec):
         _warn_if_saturated(spec.task, rules.align(spec.task, dispatch.to_host(inputs)))
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
+    # Inside `jit`, even with constant arguments, each chunk would add to the program.
     if is_eager and dispatch.is_on_host(inputs) and not dispatch.is_staging():
         aligned = rules.align(spec.task, inputs)
         state = state if donate else _copy(dispatch.snapshot(state))
@@ -111,8 +112,8 @@ def _copy[Stream: (State, Buffer)](state: Stream) -> Stream:
     return jax.tree.map(jnp.copy, state)
 
 
-def _ranks_every_score(spec: Spec | BufferSpec) -> bool:
-    """Whether the user expects close scores to keep their order, unlike on a fixed grid."""
+def _has_no_thresholds(spec: Spec | BufferSpec) -> bool:
+    """Whether it is a buffer or the default grid, where close scores should keep their order."""
     return isinstance(spec, BufferSpec) or isinstance(getattr(spec, "grid", None), DividedGrid)
 
 
@@ -149,7 +150,7 @@ def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = Non
         return spec.add(store, batch.with_hard_labels(), axis_name)
 
     size = max(LOOP_CHUNK, _least_chunk(spec, aligned))
-    # A loop has its own cost, which pays only once the whole batch would overflow that cache.
+    # A loop has its own cost, which pays only for several chunks. It cannot cut a single row.
     is_long = is_static(aligned.scores.size) and aligned.scores.size > 4 * size
     if is_long and aligned.scores.size > sums.task.size and not collectives.is_on_a_mesh(aligned):
         looped = functools.partial(_in_a_loop, add, size=size)
@@ -158,18 +159,18 @@ def _add_batch(state: State, inputs: Inputs, *, axis_name: Hashable | None = Non
 
 
 def _least_chunk(spec: Spec, batch: Inputs) -> int:
-    """The fewest scores that are worth adding at a time, if each time passes over the state."""
+    """The smallest chunk that pays. With weights, each chunk costs a pass over the whole state."""
     return spec.layout.size if spec.task.soft or batch.weights is not None else 0
 
 
 def _host_chunks(batch: Inputs, size: int) -> Iterator[Inputs]:
     """Chunks of NumPy arrays, with at most about `size` scores.
 
-    They have one of four lengths, so that batches of any lengths share four compilations. The mask
-    hides the zeros that fill a chunk up.
+    They have one of four lengths, so that batches of any lengths share four compilations. Short
+    lengths lie further apart, as padding costs little there. The mask hides that padding.
     """
     (*leading, width), num_rows = batch.scores.shape, rules.count_rows(batch.scores)
-    lengths = [max(size // fraction // width, 1) for fraction in (1024, 64, 8, 1)]
+    lengths = [max(size // divisor // width, 1) for divisor in (1024, 64, 8, 1)]
     length = next((x for x in lengths if x >= num_rows), lengths[-1])
 
     def flat(x: np.ndarray) -> np.ndarray:

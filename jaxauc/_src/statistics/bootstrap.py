@@ -29,9 +29,10 @@ from jaxauc._src.readers import reading
 from jaxauc._src.readers.intervals import student_critical, two_sided_p_value
 from jaxauc._src.tally import Interval
 
-# The host draws about this many units at a time.
+# The host draws about this many units at a time, in 1 MiB, which spreads the cost of a call.
 _BLOCK_SIZE = 2**18
-# A class that has one unit is missing from a quarter of the resamples or more.
+# A class that has one unit is missing from a quarter of the resamples or more, and should give no
+# interval. So a smaller share than that may be NaN.
 _MOST_UNDEFINED = 0.2
 _TOO_FEW = (
     "there is only one row or cluster, or the reader has no value for over a fifth of the "
@@ -70,7 +71,7 @@ class _Sorted(NamedTuple):
         if whole.task.size == 1:
             return value
 
-        # A label that lost a class has no value, so a mean would leave it out, and jump. The reader
+        # A label that lost a class has no value, so a mean would be over other labels. The reader
         # is called again with that class's original rows put back. What was NaN stays NaN.
         xp = namespace(masses)
         original = xp.stack([whole.negatives, whole.positives])
@@ -137,7 +138,7 @@ def bootstrap(
     inputs = inputs_of(labels, scores, weights, mask)
     ids = None if clusters is None else as_ids("clusters", clusters)
     rows = dispatch.host_first(_sort, inputs, ids, task=Task.of(num_labels, num_classes))
-    # This call gives the cause, if the reader has no value for the rows as they are.
+    # If the reader has no value for the rows as they are, this call warns of the cause.
     value = reader(rows.whole)
     keys = jax.random.split(key, num_samples)
     if not dispatch.is_traced((rows, keys, value)):
@@ -156,7 +157,7 @@ def checked_interval(interval: Interval, value: Any, too_few: str) -> Interval:
     interval = dispatch.to_device(interval)
     if dispatch.is_traced(interval):
         return interval
-    # A result with several fields can have some that are fixed, such as a limit that is met.
+    # Some fields of a result can rightly have no spread, such as an FPR that is held at a limit.
     is_flat = jax.tree.map(lambda a, b: (a == b).any(), *dispatch.to_host(interval))
     if all(jax.tree.leaves(is_flat)):
         warn(_NO_SPREAD, UserWarning)
@@ -202,7 +203,7 @@ def _block_of_draws(keys: jax.Array, turns: Array, num_units: Array, size: int) 
 
 
 def _draws_on_host(keys: jax.Array, num_units: Array) -> Iterator[np.ndarray]:
-    # There are a few sizes in each octave, so that most new lengths compile nothing.
+    # Sizes are padded to one of four in each doubling, so that most new lengths compile nothing.
     step = 2 ** max(int(num_units).bit_length() - 3, 8)
     size = (int(num_units) // step + 1) * step
     length = min(max(_BLOCK_SIZE // size, 1), len(keys))

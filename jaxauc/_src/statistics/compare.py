@@ -117,6 +117,7 @@ def _compare(
     difference = ratio((gap * positives).sum(1), positives.sum(1))
     deviations, masses = gap - difference[:, None], (positives, negatives)
     if clusters is None:
+        # Each row is a cell of its own, so its mass is also its typical weight.
         parts = [intervals.variance_of_mean(deviations, intervals.influence(m, m)) for m in masses]
         variance = parts[0] + parts[1]
     else:
@@ -139,7 +140,7 @@ def _clustered_variance(cluster: Array, deviations: Array, *masses: Array) -> Ar
     xp = namespace(deviations)
     shares = [ratio(mass, mass.sum()) for mass in masses]
     p, n = (sum_runs(cluster, share) for share in shares)
-    # Sums on a device take no negative terms, so the two signs are added apart.
+    # `sum_runs` takes no negative terms, so the two signs are added apart.
     terms = [deviations * share for share in shares]
     of_p, of_n = (sum_runs(cluster, x.clip(0)) - sum_runs(cluster, (-x).clip(0)) for x in terms)
 

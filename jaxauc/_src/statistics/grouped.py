@@ -32,7 +32,7 @@ def grouped_auc(
     """The exact ROC AUC within each group, averaged. Groups with one class are left out.
 
     It asks how well each user's own items are ordered, where the plain AUC also rewards telling
-    one user from another. It takes arrays, or a grouped buffer alone, which makes it a reader.
+    one user from another. It takes arrays or, like any reader, a buffer that has groups.
 
     Args:
       labels: Booleans, or 0 and 1 in any type. Or a buffer from `init(capacity=..., grouped=True)`.
@@ -77,9 +77,8 @@ def grouped_auc(
 
 
 def _of_buffer(buffer: Buffer, *, average: GroupAverage) -> Array:
-    *arrays, groups = buffers.rows_of(buffer)
-    task = buffers.unpack(buffer)[0].task
-    return _of_rows(Inputs._make([*arrays, None, groups]), task=task, average=average)[0]
+    inputs, task = Inputs(**buffers.rows_of(buffer)._asdict()), buffers.unpack(buffer)[0].task
+    return _of_rows(inputs, task=task, average=average)[0]
 
 
 def _of_rows(inputs: Inputs, *, task: Task, average: GroupAverage) -> tuple[Array, LabelTotals]:

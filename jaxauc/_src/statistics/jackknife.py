@@ -63,11 +63,12 @@ def jackknife(reader: Callable[..., Any], *states: State, level: ArrayLike = 0.9
     require_reader(reader, len(states))
     level = options.fraction("level", level, exclude=(0, 1))
     if dispatch.is_traced(states):
-        value, partial = dispatch.compiled(functools.partial(_in_a_loop, reader, num_folds))(states)
+        in_a_loop = dispatch.compiled(functools.partial(_in_a_loop, reader, num_folds))
+        value, left_out = in_a_loop(states)
     else:
         states = dispatch.to_host(states)
-        value, partial = _one_by_one(reader, num_folds, states)
-    interval = dispatch.host_first(_interval, value, partial, states, level)
+        value, left_out = _one_by_one(reader, num_folds, states)
+    interval = dispatch.host_first(_interval, value, left_out, states, level)
     return checked_interval(interval, value, _TOO_FEW)
 
 
@@ -95,23 +96,24 @@ def _one_by_one(reader: Callable[..., Any], num_folds: int, states: Sequence[Sta
 
 
 def _in_a_loop(reader: Callable[..., Any], num_folds: int, states: Sequence[State]) -> Any:
-    """The same under jit. The last turn names no fold, so the reader is compiled only once."""
+    """The same under jit. A last turn, past the folds, leaves none out, so all compile as one."""
     pools, turns = [pools_of(state) for state in states], jnp.arange(num_folds + 1)
     values = lax.map(lambda i: reader(*(without(i) for without in pools)), turns)
     return jax.tree.map(lambda x: x[-1], values), jax.tree.map(lambda x: x[:-1], values)
 
 
-def _interval(value: Any, partial: Any, states: Sequence[State], level: Array) -> Interval:
+def _interval(value: Any, left_out: Any, states: Sequence[State], level: Array) -> Interval:
     xp, dtype = namespace(level), widest_float(level)
+    # A fold counts only if it has rows in the bins of some state.
     by_fold = [x.task.by_slice(x.table(0).any((1, 2))) for x in map(unpack, opaque(states, level))]
     has_rows = xp.concatenate(by_fold, 1).any(1)
     count = has_rows.sum(dtype=dtype)
     critical = xp.where(count > 1, student_critical(level, xp.asarray(count - 1).clip(1)), np.nan)
 
-    def end(sign: int, value: Array, partial: Array) -> Array:
+    def end(sign: int, value: Array, left_out: Array) -> Array:
         kept, value = has_rows.reshape(-1, *[1] * np.ndim(value)), xp.asarray(value, dtype)
-        shifts = xp.where(kept, partial.astype(dtype) - value[None], 0)
+        shifts = xp.where(kept, left_out.astype(dtype) - value[None], 0)
         deviations = xp.where(kept, shifts - shifts.sum(0, keepdims=True) / count, 0)
         return value + sign * critical * xp.sqrt((deviations**2).sum(0) * (count - 1) / count)
 
-    return Interval(*(jax.tree.map(functools.partial(end, x), value, partial) for x in (-1, 1)))
+    return Interval(*(jax.tree.map(functools.partial(end, x), value, left_out) for x in (-1, 1)))

@@ -38,8 +38,9 @@ def summary(
 ) -> dict[str, list[Any]]:
     """A table with a row for each slice and label, for pandas, JSON or a logger.
 
-    With labels, each slice's rows are followed by their mean, as the label "macro". With slices,
-    the pool of them all comes last, as the slice "all". It runs on the host, and not under `jit`.
+    With labels, each slice's rows are followed by their mean, as the label "macro", which
+    skips labels with no value and is None after an invalid row. With slices, the pool of them all
+    comes last, as the slice "all". It runs on the host, and not under `jit`.
 
     Args:
       x: An AUC state, a buffer or the result of `exact`.
@@ -131,8 +132,8 @@ def _names(noun: str, names: Iterable[Any] | None, size: int | None) -> list[Any
 def _columns(x: Readable, readers: Readers, level: Array | None) -> tuple[dict[str, Any], Any]:
     """Each column's value for each label of each slice, and what there is to warn of.
 
-    That is whether each label is sound, whether its weights leave it with no interval, and how far
-    off its figures could be, or 0 if they are not in doubt.
+    That is whether each label is free of invalid rows, whether its weights leave it with no
+    interval, and how far off crowding could put its figures, or 0 if they are not in doubt.
     """
     result = reading.sorted_once(x)
     with crowding.gathered() as doubts:
@@ -166,9 +167,9 @@ def _counts(source: Sums | Exact) -> list[Any]:
     """The positives, negatives and invalid rows in float64, where `totals` would round them."""
     if isinstance(source, Exact):
         masses = [x.sum(1, np.float64) for x in (source.positives, source.negatives)]
-    else:
+    else:  # A state's bins are the sum of two limbs, and have the negatives first.
         front, back = (source.spec.layout.tables(x)[0].sum(2, np.float64) for x in source.store)
-        masses = list((front + back).T[::-1])
+        masses = [front[:, side] + back[:, side] for side in (1, 0)]
     return [*masses, source.invalid.sum(1, np.float64)]
 
 
