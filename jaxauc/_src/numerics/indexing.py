@@ -15,7 +15,11 @@ from jaxauc._src.numerics.dispatch import each_row
 
 def pad(x: Array, before: int, after: int, fill: Any = 0) -> Array:
     """`x` with this many entries of `fill` before it and after it, along the last axis."""
-    return namespace(x).pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], constant_values=fill)
+    if isinstance(x, jax.Array):
+        return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], constant_values=fill)
+    # On short arrays, `np.pad` takes several times as long as this.
+    start, end = (np.full((*x.shape[:-1], size), fill, x.dtype) for size in (before, after))
+    return np.concatenate([start, x, end], -1)
 
 
 def first_rows(x: Array, count: Array) -> Array:
