@@ -148,9 +148,10 @@ def find_doubt(
         `are_errors=True`, it combines them as independent errors.
     """
     grid: Any = counts.spec.grid
+    figures, notes = reported
 
     def margins_of(labels: np.ndarray, *, divide: bool) -> Any:
-        figures, (ties, row_weights) = jax.tree.map(lambda x: x[labels], reported)
+        ties, row_weights = jax.tree.map(lambda x: x[labels], notes)
         if divide:
             chosen = jax.tree.map(lambda limb: limb[labels], counts)
             cells_of = functools.partial(_cells_of, ties=ties, edges=grid.key.edges)
@@ -158,11 +159,14 @@ def find_doubt(
             worst = _pieces(chosen.read(Split.WORST, cells_of), row_weights)
         else:
             best = worst = _pieces(_bins_of(counts, labels, ties), row_weights)
-        gaps = []
-        for pieces, is_best in (best, True), (worst, False):
-            in_order = read(_in_order(pieces, len(labels), is_best), labels)
-            gaps += jax.tree.leaves(jax.tree.map(_distance, figures, in_order))
-        return np.max(gaps, 0)
+        size = len(labels)
+        orders = _in_order(best, size, is_best=True), _in_order(worst, size, is_best=False)
+        # Figures can be large, so those of one order are dropped before the other is read.
+        gaps = [
+            jax.tree.map(lambda a, b: _distance(a[labels], b), figures, read(order, labels))
+            for order in orders
+        ]
+        return np.max(jax.tree.leaves(gaps), 0)
 
     margins, is_open = np.zeros(len(has_value)), has_value
     for divide in False, True:
