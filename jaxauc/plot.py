@@ -10,7 +10,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -345,40 +345,53 @@ def _crowd_styles(captions: list[_Caption], number: int) -> list[dict[str, Any]]
     """Faint lines for `number` new curves, with a colour for each model if the models are few."""
     models = list(dict.fromkeys(caption.model for caption in captions))
     turns = (models.index(x.model) if len(models) <= _MOST_MODELS else 0 for x in captions)
-    palette, alpha = _palette(_MOST_MODELS), max(3 / number**0.5, 0.05)
-    return [{"color": palette[turn], "linewidth": 0.7, "alpha": alpha} for turn in turns]
+    palette, alpha = _palette(1), max(3 / number**0.5, 0.05)
+    return [{"color": palette[i % len(palette)], "linewidth": 0.7, "alpha": alpha} for i in turns]
 
 
 def _add_legend(ax: Axes, location: str) -> Axes:
     """Puts a small legend inside the axes. A large one goes beside them, or is cut short."""
     drawn, is_own = _drawn_on(ax), ax.get_gid() == _OWN_AXES
     entries = _summaries(drawn) if len(drawn) > _MOST_CURVES else _entries(drawn)
+    # The user's own entries stay, and each kind of guide line appears once.
+    labelled = zip(*ax.get_legend_handles_labels(), strict=True)
+    others = {label: handle for handle, label in labelled if handle not in _CAPTIONS}
+    rest = [(handle, label) for label, handle in others.items()]
     ax.apply_aspect()
     # More than six curves leave no corner free, so the legend then goes beside them if it can.
-    if not (is_own and len(drawn) > 6) and _fits(ax, _legend(ax, entries, loc=location)):
+    if not (is_own and len(drawn) > 6) and _fits(ax, _legend(ax, entries, rest, loc=location)):
         return ax
     if is_own:
-        place: Any = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
-        columns, figure = len(entries) // _ROWS + 1, cast(Any, ax.figure)
-        legend = _legend(ax, entries, ncols=columns, labelspacing=0.35, frameon=False, **place)
-        legend.set_in_layout(True)
-        figure.set_figwidth(_INCHES + 1.1 * legend.get_window_extent().width / figure.dpi)
-        return ax
-    tight: Any = dict(loc=location, fontsize="xx-small", labelspacing=0.15, handletextpad=0.5)
-    for shown in range(len(entries), 0, -1):
-        more = [(Line2D([], [], linestyle=""), f"and {len(entries) - shown} more")]
-        if _fits(ax, _legend(ax, entries[:shown] + more * (shown < len(entries)), **tight)):
-            break
+        _beside(ax, entries, rest)
+    else:
+        _cut_short(ax, entries, rest, location)
     return ax
 
 
-def _legend(ax: Axes, entries: list[Entry], fontsize: str = "small", **options: Any) -> Legend:
-    """A legend of these entries, then the user's own, and each kind of guide line once."""
-    labelled = zip(*ax.get_legend_handles_labels(), strict=True)
-    rest = {label: handle for handle, label in labelled if handle not in _CAPTIONS}
+def _beside(ax: Axes, entries: list[Entry], rest: list[Entry]) -> None:
+    """Puts the legend to the right of the axes, and widens the figure for it."""
+    columns = math.ceil((len(entries) + len(rest)) / _ROWS)
+    place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0, "frameon": False}
+    legend = _legend(ax, entries, rest, ncols=columns, labelspacing=0.35, **place)
+    legend.set_in_layout(True)
+    figure: Any = ax.figure
+    figure.set_size_inches(_INCHES + 1.1 * legend.get_window_extent().width / figure.dpi, _INCHES)
+
+
+def _cut_short(ax: Axes, entries: list[Entry], rest: list[Entry], location: str) -> None:
+    """Shows as many entries as fit in the smallest type, and says how many more there are."""
+    tight = {"loc": location, "fontsize": "xx-small", "labelspacing": 0.15, "handletextpad": 0.5}
+    for shown in range(len(entries), 0, -1):
+        more = [(Line2D([], [], linestyle=""), f"and {len(entries) - shown} more")]
+        if _fits(ax, _legend(ax, entries[:shown] + more * (shown < len(entries)), rest, **tight)):
+            return
+
+
+def _legend(ax: Axes, entries: list[Entry], rest: list[Entry], **options: Any) -> Legend:
     # Left to itself, Matplotlib hides labels that start with "_", and reads "$" as mathematics.
-    handles, labels = zip(*entries, *zip(rest.values(), rest, strict=True), strict=True)
-    legend = ax.legend(handles, labels, fontsize=fontsize, **options)
+    handles, labels = zip(*entries, *rest, strict=True)
+    options.setdefault("fontsize", "small")
+    legend = ax.legend(handles, labels, **options)
     for text in legend.get_texts()[: len(entries)]:
         text.set_parse_math(False)
     legend.set_in_layout(False)
@@ -409,9 +422,11 @@ def _summaries(drawn: dict[Line2D, _Caption]) -> list[Entry]:
     is_few = len({caption.model for caption in drawn.values()}) <= _MOST_MODELS
     groups: dict[str, tuple[Line2D, list[float]]] = {}
     for line, (model, _, figures) in drawn.items():
-        _, values = groups.setdefault(model * is_few, (Line2D([], [], color=line.get_color()), []))
+        group = model if is_few else ""
+        if group not in groups:
+            groups[group] = Line2D([], [], color=line.get_color()), []
         if not math.isnan(value := figures.get(name, np.nan)):
-            values.append(value)
+            groups[group][1].append(value)
     digits, entries = _digits(np.mean(values) for _, values in groups.values() if values), []
     for model, (handle, values) in groups.items():
         text = f"{model}: " * bool(model) + f"{len(values):,} curves"
