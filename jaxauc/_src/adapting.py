@@ -19,7 +19,7 @@ from jaxauc._src.numerics.dispatch import snapshot
 from jaxauc._src.readers import areas, reading
 from jaxauc._src.state import formats, update
 from jaxauc._src.state.create import empty_stream
-from jaxauc._src.state.kinds import Spec
+from jaxauc._src.state.kinds import AucSpec, Spec
 from jaxauc._src.state.state import State
 
 type Reader = Callable[[Any], Any]
@@ -61,8 +61,8 @@ class Recipe:
 
     @property
     def fixed_grid(self) -> FixedGrid | None:
-        grid = getattr(self.spec, "grid", None)
-        return grid if isinstance(grid, FixedGrid) else None
+        spec = self.spec
+        return spec.grid if isinstance(spec, AucSpec) and isinstance(spec.grid, FixedGrid) else None
 
     @property
     def wants_probabilities(self) -> bool:

@@ -55,7 +55,9 @@ def by_score(
     return Bins(_stack(tuple(bins.scores for bins in each), "edge"), *masses)
 
 
-def _weighted_bins(distinct: Array, by_class: tuple[Array, ...], add_up: Callable) -> Bins:
+def _weighted_bins(
+    distinct: Array, by_class: tuple[Array, Array], add_up: Callable[[Array], Array]
+) -> Bins:
     """The bins of sorted rows with weights.
 
     `by_class` has each row's weight as a positive and as a negative, and `add_up` sums a value of
@@ -193,7 +195,9 @@ def _sort_with_labels(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndar
     return scores, positive
 
 
-def _on_device(scores: jax.Array, positive: jax.Array, valid: Array, weights: Any) -> Bins:
+def _on_device(
+    scores: jax.Array, positive: jax.Array, valid: Array, weights: jax.Array | None
+) -> Bins:
     """A bin for each row, so that the length is static. The last row of a tie holds its mass."""
     top = _top(scores.dtype)
     if scores.shape == (0,):

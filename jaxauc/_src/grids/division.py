@@ -140,8 +140,8 @@ class DividedGrid(Grid):
     def read[T](self, tables: Tables, split: Split, reader: TallyReader[T], padded: bool) -> T:
         bins, is_heavy = self._bins(tables)
 
-        def divided() -> Cells:
-            return _divided(bins, self.digits(tables), is_heavy, split)
+        def divided(digits: list[Digit]) -> Cells:
+            return _divided(bins, digits, is_heavy, split)
 
         def of(cells: Cells) -> T:
             # With `CERTAIN`, a user's threshold moves to the edge of a cell, even an empty one.
@@ -150,10 +150,11 @@ class DividedGrid(Grid):
             return reader(self._as_tally(cells, tables, split))
 
         if not padded:
-            return if_needed(is_heavy, lambda: of(divided()), lambda: of(bins))
-        spare = sum(digit.num_divided << digit.bits for digit in self.digits(tables))
+            return if_needed(is_heavy, lambda: of(divided(self.digits(tables))), lambda: of(bins))
+        digits = self.digits(tables)
+        spare = sum(digit.num_divided << digit.bits for digit in digits)
         pad = functools.partial(indexing.pad, before=0, after=spare)
-        return of(if_needed(is_heavy, divided, lambda: jax.tree.map(pad, bins)))
+        return of(if_needed(is_heavy, lambda: divided(digits), lambda: jax.tree.map(pad, bins)))
 
     def _bins(self, tables: Tables) -> tuple[Cells, Array]:
         """The bins, and whether each label has one that is heavy enough to need dividing."""

@@ -96,12 +96,12 @@ class GridV1(DividedGrid):
         return is_divided
 
 
-# Each key below has `low_bits`, and then the fields of `KeyV1` in order.
 _MAGNITUDES = (
     ((-127, -23, 2), (-23, -10, 6), (-10, -1, 8), (0, 32, 7), (32, 128, 1)),
     ((-127, -23, 0), (-23, -8, 4), (-8, -1, 6), (0, 8, 6), (8, 24, 4), (24, 128, -1)),
     ((-127, -19, -2), (-19, -1, 4), (0, 8, 4), (8, 24, 2), (24, 128, -2)),
 )
+# Each key below has `low_bits`, and then the fields of `KeyV1` in order.
 _HIGH = KeyV1(
     8, 59, 4096, _MAGNITUDES[0], ((-25, -10, 5), (-10, -1, 8)), ((-24, -6, 3),), ((0, 20, 7),)
 )

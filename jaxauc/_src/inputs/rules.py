@@ -88,15 +88,21 @@ def align(task: Task, inputs: Inputs) -> Inputs:
     """Gives the scores the shape `(..., labels)`, and the rest a shape that broadcasts to it."""
     labels, scores = _with_label_axis(task, inputs.labels, inputs.scores)
     check_rows(count_rows(scores))
+    weights, mask = (
+        None if values is None else _beside(name, values, task, scores.shape)
+        for name, values in (("weights", inputs.weights), ("mask", inputs.mask))
+    )
     if (task.num_slices is None) != (inputs.slices is None):
         raise ValueError(
             "A state from `init(num_slices=...)` needs `slices=` in every update, and no other "
             f"takes it; got {'no slices' if inputs.slices is None else 'slices'} for "
             f"num_slices={task.num_slices}."
         )
-    others = zip(Inputs._fields[2:], inputs[2:], strict=True)
-    beside = {name: _beside(name, x, task, scores.shape) for name, x in others if x is not None}
-    return Inputs(labels, scores, **beside)
+    slices, groups = (
+        None if ids is None else _ids(name, ids, task, scores.shape)
+        for name, ids in (("slices", inputs.slices), ("groups", inputs.groups))
+    )
+    return Inputs(labels, scores, weights, mask, slices, groups)
 
 
 def count_rows(aligned: Array) -> int:
@@ -151,17 +157,23 @@ def _beside(name: str, values: Array, task: Task, shape: tuple[int, ...]) -> Arr
             f"size; got {name} {values.shape} for scores {as_given}. For a later axis, add the "
             f"ones before it, as in `{name}[None, :]`."
         )
-    if name not in ("weights", "mask") and padded[-1] != 1:
-        raise ValueError(
-            f"{name} must have one id for each row, which its labels share; got {name} "
-            f"{values.shape} for scores {shape}."
-        )
     return values.reshape(padded)
 
 
 def one_for_each_row(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
     """Broadcasts ids to the shape of aligned scores, but with a last axis of 1."""
-    return namespace(ids).broadcast_to(_beside(name, ids, task, shape), (*shape[:-1], 1))
+    return namespace(ids).broadcast_to(_ids(name, ids, task, shape), (*shape[:-1], 1))
+
+
+def _ids(name: str, ids: Array, task: Task, shape: tuple[int, ...]) -> Array:
+    """`_beside` for ids, which all the labels of a row must share."""
+    aligned = _beside(name, ids, task, shape)
+    if aligned.shape[-1] != 1:
+        raise ValueError(
+            f"{name} must have one id for each row, which its labels share; got {name} {ids.shape} "
+            f"for scores {shape}."
+        )
+    return aligned
 
 
 # A mixture of labels can miss [0, 1] by a few roundings.

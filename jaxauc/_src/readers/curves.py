@@ -1,6 +1,5 @@
 """Curves, and the confusion matrix at given thresholds."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -114,7 +113,8 @@ def _for_each_label(thresholds: Array, task: Task, per_label: bool | None) -> Ar
         )
     if per_label:
         leading, shape = shape[: len(axes)], shape[len(axes) :]
-        if leading not in itertools.product(*((1, size) for size in axes)):
+        sizes = zip(leading, axes, strict=False)
+        if len(leading) < len(axes) or any(given not in (1, full) for given, full in sizes):
             raise ValueError(
                 "With per_label=True, the shape of thresholds starts with the slice and label axes "
                 f"{axes}, or 1 for an axis that shares them; got {thresholds.shape}."

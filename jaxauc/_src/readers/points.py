@@ -308,7 +308,7 @@ def counts_at(cells: SortedTally, thresholds: Array, running: Confusion | None =
 def _parted(mass: Array, num_cells: Array) -> tuple[Array, Array]:
     """The mass of the first `num_cells` cells, and that of the rest."""
     xp = namespace(mass)
-    is_above = xp.arange(mass.shape[1], dtype=np.int32)[None, None] < num_cells[..., None]
+    is_above = indexing.positions(mass)[None] < num_cells[..., None]
     masses = xp.broadcast_to(mass[:, None], is_above.shape)
     add_up = functools.partial(masses.sum, -1, backends.widest_float(mass))
     return add_up(where=is_above), add_up(where=~is_above)

@@ -260,6 +260,7 @@ def _evaluate(source: Any, arrays: tuple, by_label: tuple, *, query: Query, stat
     if judged:
         has_value = totals.has_value(query.needs)
         doubt = crowding.find_doubt(counted, judged, has_value, read_order, average)
+        # A micro average has pooled the labels, so its doubt is by slice.
         crowding.warn_of(doubt, source.task if counted is source else source.task._replace(size=1))
     return jax.tree.map(average, result)
 

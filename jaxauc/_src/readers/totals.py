@@ -110,11 +110,16 @@ def check(x: Readable) -> None:
 
 def describe(x: Readable) -> str:
     """The settings of `x` and, if they can be read, its totals and its headline figure."""
-    settings = x.task.settings if isinstance(x, Exact) else []
-    for name in () if isinstance(x, Exact) else x[0]:  # A stream's one field is a dict by name.
-        # The version is dropped, but an old default grid shows as its `resolution`, as in high-v1.
-        settings += re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", str(name)).split(",")[1:]
+    if isinstance(x, Exact):
+        settings = x.task.settings
+    else:  # A stream's one field is a dict by name. The version that starts a name is not shown.
+        settings = [part for name in x[0] for part in _shown(str(name)).split(",")[1:]]
     return f"{type(x).__name__}({', '.join([*settings, *_contents(x)])})"
+
+
+def _shown(name: str) -> str:
+    """The name, with a default grid of format v1 written as its `resolution` is, as in high-v1."""
+    return re.sub(r"^v1,grid=(high|medium|low)", r"\g<0>-v1", name)
 
 
 def _contents(x: Readable) -> list[str]:

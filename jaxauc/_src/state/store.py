@@ -229,7 +229,9 @@ def add_sparse(store: Limbs, counts: BatchCounts) -> Limbs:
     return front.reshape(shape), back.reshape(shape)
 
 
-def _group_duplicates(scratch: jax.Array, places: jax.Array, *, after: jax.Array) -> tuple:
+def _group_duplicates(
+    scratch: jax.Array, places: jax.Array, *, after: jax.Array
+) -> tuple[jax.Array, ...]:
     """Groups equal places without sorting, and returns the overwritten scratch and the groups.
 
     Each entry writes its own index to its place. One write wins, and all read it back as their

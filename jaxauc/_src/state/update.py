@@ -26,7 +26,7 @@ from jaxauc._src.numerics import collectives, dispatch
 from jaxauc._src.numerics.backends import ArrayLike, as_float32, is_static
 from jaxauc._src.numerics.limbs import Limbs
 from jaxauc._src.state import state as states
-from jaxauc._src.state.kinds import Spec
+from jaxauc._src.state.kinds import AucSpec, Spec
 from jaxauc._src.state.state import State, repack, unpack
 
 # Adding this many scores takes several times as long as a call from Python does.
@@ -93,7 +93,7 @@ def update[Stream: (State, Buffer)](
         raise ValueError("groups needs a buffer from `init(capacity=..., grouped=True)`.")
 
     is_eager = axis_name is None and not dispatch.is_traced((state, inputs))
-    if is_eager and inputs.scores.dtype == np.float64 and _has_no_thresholds(spec):
+    if is_eager and inputs.scores.dtype == np.float64 and _orders_close_scores(spec):
         _warn_if_saturated(spec.task, rules.align(spec.task, dispatch.to_host(inputs)))
     # Host arrays come in any lengths, and each new length would compile. Chunks have only a few.
     # Inside `jit`, even with constant arguments, each chunk would add to the program.
@@ -112,9 +112,11 @@ def _copy[Stream: (State, Buffer)](state: Stream) -> Stream:
     return jax.tree.map(jnp.copy, state)
 
 
-def _has_no_thresholds(spec: Spec | BufferSpec) -> bool:
+def _orders_close_scores(spec: Spec | BufferSpec) -> bool:
     """Whether it is a buffer or the default grid, where close scores should keep their order."""
-    return isinstance(spec, BufferSpec) or isinstance(getattr(spec, "grid", None), DividedGrid)
+    if isinstance(spec, AucSpec):
+        return isinstance(spec.grid, DividedGrid)
+    return isinstance(spec, BufferSpec)
 
 
 def _warn_if_saturated(task: Task, aligned: Inputs) -> None:
@@ -190,7 +192,9 @@ def _host_chunks(batch: Inputs, size: int) -> Iterator[Inputs]:
         yield Inputs._make(x if x is None else chunk(x, start) for x in arrays)
 
 
-def _in_a_loop(step: Callable[..., Limbs], store: Limbs, batch: Inputs, size: int) -> Limbs:
+def _in_a_loop(
+    step: Callable[[Limbs, Inputs], Limbs], store: Limbs, batch: Inputs, size: int
+) -> Limbs:
     """Calls `step`, in a compiled loop, on chunks of about `size` scores of traced arrays."""
     batch = _with_fewest_axes(batch)
     shape = batch.scores.shape

@@ -135,10 +135,12 @@ def _compare(
     return Comparison(*fields), counted
 
 
-def _clustered_variance(cluster: Array, deviations: Array, *masses: Array) -> Array:
+def _clustered_variance(
+    cluster: Array, deviations: Array, positives: Array, negatives: Array
+) -> Array:
     """Obuchowski's (1997) variance, from the sum of each class's deviations in each cluster."""
     xp = namespace(deviations)
-    shares = [ratio(mass, mass.sum()) for mass in masses]
+    shares = [ratio(mass, mass.sum()) for mass in (positives, negatives)]
     p, n = (sum_runs(cluster, share) for share in shares)
     # `sum_runs` takes no negative terms, so the two signs are added apart.
     terms = [deviations * share for share in shares]
